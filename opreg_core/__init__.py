@@ -1,0 +1,43 @@
+"""What plugins import. Importing it has no side effects and does not import torch."""
+
+from opreg_core.declarations import (
+    Backend,
+    Check,
+    Command,
+    Converter,
+    Cure,
+    DeviceOverrides,
+    Finding,
+    Kernel,
+    Limit,
+    Meta,
+    Op,
+    Sample,
+    TorchNeed,
+    Vendor,
+)
+from opreg_core.errors import ArgumentError, OpregError
+from opreg_core.hookspecs import hookimpl
+from opreg_core.targets import Factory, Target
+
+__all__ = [
+    "ArgumentError",
+    "Backend",
+    "Check",
+    "Command",
+    "Converter",
+    "Cure",
+    "DeviceOverrides",
+    "Factory",
+    "Finding",
+    "Kernel",
+    "Limit",
+    "Meta",
+    "Op",
+    "OpregError",
+    "Sample",
+    "Target",
+    "TorchNeed",
+    "Vendor",
+    "hookimpl",
+]

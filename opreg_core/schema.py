@@ -1,0 +1,118 @@
+"""Reads and writes operator schemas as text, for the steps that run without torch."""
+
+from __future__ import annotations
+
+import re
+from typing import NamedTuple
+
+from opreg_core.errors import PluginError
+
+_HEAD = re.compile(r"\s*([A-Za-z_]\w*::[A-Za-z_]\w*(?:\.[A-Za-z_]\w*)?)\s*\(", re.ASCII)
+_TOKEN = re.compile(r""""(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*'|[()\[\],]""")
+_ITEM = re.compile(r"([\w.]+(?:\(.*?\)|\[.*?\]|\s*\?)*)\s*([A-Za-z_]\w*)?\s*(?:=\s*(.+))?", re.DOTALL)
+_ALIAS = re.compile(r"Tensor\((\w+)(!?)")
+
+
+class Slot(NamedTuple):
+    """An argument or a result. `default` is source text."""
+
+    type: str
+    name: str
+    default: str | None = None
+    keyword_only: bool = False
+
+    @property
+    def alias(self) -> str | None:
+        match = _ALIAS.match(self.type)
+        return match[1] if match else None
+
+    @property
+    def written(self) -> bool:
+        return "!" in self.type
+
+    def __str__(self) -> str:
+        return f"{self.type} {self.name}".rstrip() + ("" if self.default is None else f"={self.default}")
+
+
+class Schema(NamedTuple):
+    name: str
+    arguments: tuple[Slot, ...]
+    results: tuple[Slot, ...]
+
+    def __str__(self) -> str:
+        arguments = [str(slot) for slot in self.arguments]
+        positional = sum(not slot.keyword_only for slot in self.arguments)
+        if positional < len(arguments):
+            arguments.insert(positional, "*")
+        results = ", ".join(map(str, self.results))
+        return (
+            f"{self.name}({', '.join(arguments)}) -> {results if len(self.results) == 1 else f'({results})'}"
+        )
+
+
+def overload_name(schema: str) -> str:
+    head = _HEAD.match(schema)
+    if head is None:
+        raise _malformed(schema, "it must start with 'namespace::name('")
+    return head[1]
+
+
+def canonical(name: str) -> str:
+    """An overload's name without torch's ".default", which schemas never spell out."""
+    return name.removesuffix(".default")
+
+
+def packet_name(name: str) -> str:
+    return name.partition(".")[0]
+
+
+def namespace_of(name: str) -> str:
+    return name.partition("::")[0]
+
+
+def parse(schema: str) -> Schema:
+    """Split a schema into its parts. Types are not checked: torch does that when the op is bound."""
+    name = overload_name(schema)
+    items, rest = _split_list(schema, schema[schema.index("(") + 1 :])
+    arguments = []
+    keyword_only = False
+    for item in items:
+        if item == "*":
+            keyword_only = True
+        else:
+            arguments.append(_slot(schema, item, keyword_only))
+    if not all(slot.name for slot in arguments):
+        raise _malformed(schema, "each argument needs a type and a name")
+    before, arrow, returned = (part.strip() for part in rest.partition("->"))
+    if before or not arrow or not returned:
+        raise _malformed(schema, "the arguments must be followed by '->' and the results")
+    results = _split_list(schema, returned[1:])[0] if returned.startswith("(") else [returned]
+    return Schema(name, tuple(arguments), tuple(_slot(schema, item, False) for item in results))
+
+
+def _split_list(schema: str, text: str) -> tuple[list[str], str]:
+    """Split at top-level commas up to the closing bracket; also return what follows it."""
+    items, depth, start = [], 0, 0
+    for token in _TOKEN.finditer(text):
+        mark = token[0]
+        if depth == 0 and mark in ",)":
+            items.append(text[start : token.start()].strip())
+            start = token.end()
+            if mark == ")":
+                return ([] if items == [""] else items), text[start:]
+        else:
+            depth += (mark in "([") - (mark in ")]")
+    raise _malformed(schema, "a bracket is not closed")
+
+
+def _slot(schema: str, item: str, keyword_only: bool) -> Slot:
+    match = _ITEM.fullmatch(item)
+    if match is None:
+        raise _malformed(schema, f"cannot read {item!r}")
+    return Slot(match[1], match[2] or "", match[3], keyword_only)
+
+
+def _malformed(schema: str, why: str) -> PluginError:
+    return PluginError(
+        f"malformed schema {schema!r}: {why}. A schema reads like 'ns::name(Tensor x, int n=1) -> Tensor'"
+    )

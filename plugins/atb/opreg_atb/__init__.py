@@ -1,0 +1,1 @@
+"""Ascend's ATB operators for any device, as an opreg plugin."""

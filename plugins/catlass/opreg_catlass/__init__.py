@@ -1,0 +1,1 @@
+"""Ascend's CATLASS kernels for any device, as an opreg plugin."""

@@ -1,0 +1,1 @@
+"""A simulated npu device over host memory, as an opreg plugin."""

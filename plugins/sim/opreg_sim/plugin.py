@@ -1,0 +1,1 @@
+"""The hooks that opreg calls. This module imports no torch."""
