@@ -1,0 +1,74 @@
+"""Matrix products of narrow types: floats accumulate in float32, and integers exactly.
+
+Both functions take operands of any strides and batch as `torch.matmul` does. They record no gradient.
+"""
+
+from __future__ import annotations
+
+import torch
+from torch import Tensor
+
+from opreg_core.maths._torch import cpu_multiplies
+
+_HALVES = (torch.float16, torch.bfloat16)
+# How many elements of `b` are widened at a time: few enough to be still in the cache when multiplied.
+_CHUNK = 1 << 20
+# A sum of this many int8 products is at most 2**24, so float32 holds it exactly.
+_EXACT_IN_FLOAT32 = 1024
+_EXACT_IN_INT32 = 2**17 - 1
+
+
+def widened_matmul(a: Tensor, b: Tensor, dtype: torch.dtype = torch.float32) -> Tensor:
+    """`a @ b`, accumulated in float32 and rounded once to `dtype`, as a new contiguous tensor.
+
+    The operands have at least two dimensions, and any dtypes that convert to float32.
+    """
+    if a.dtype is dtype is b.dtype and (dtype is torch.float32 or (dtype in _HALVES and _native_wins(a, b))):
+        return torch.matmul(a, b).contiguous()
+    if b.dim() == 2 == a.dim() and b.is_cpu and b.dtype is not torch.float32 and b.numel() > _CHUNK:
+        return _matmul_by_chunks(a.float(), b).to(dtype)
+    return torch.matmul(a.float(), b.float()).to(dtype).contiguous()
+
+
+def int8_matmul(a: Tensor, b: Tensor, dtype: torch.dtype = torch.int32) -> Tensor:
+    """The exact `a @ b` of values from -128 to 127, converted once to `dtype`, at any depth.
+
+    It runs on float32 units, which every device has. Integer ones are absent or saturate on many CPUs.
+    """
+    depth = a.shape[-1]
+    if depth <= _EXACT_IN_FLOAT32:
+        return widened_matmul(a, b).to(dtype)
+    wide = torch.int32 if depth <= _EXACT_IN_INT32 else torch.int64
+    slabs = zip(a.split(_EXACT_IN_FLOAT32, -1), b.split(_EXACT_IN_FLOAT32, -2), strict=True)
+    total = widened_matmul(*next(slabs)).to(wide)
+    for slab in slabs:
+        total += widened_matmul(*slab).to(wide)
+    return total.to(dtype)
+
+
+def _native_wins(a: Tensor, b: Tensor) -> bool:
+    """Whether torch's own 16-bit product, which also accumulates in float32, beats widening."""
+    if not a.is_cpu or cpu_multiplies(a.dtype):
+        return True
+    # Without 16-bit instructions only dot products along contiguous memory are fast, and each row
+    # of `a` reads `b` anew.
+    return a.dim() == 2 == b.dim() and a.shape[0] == 1 and b.stride(0) == 1 == a.stride(1)
+
+
+def _matmul_by_chunks(a: Tensor, b: Tensor) -> Tensor:
+    """Widen `b` piece by piece into one buffer: a whole float32 copy costs more than a thin product."""
+    (rows, depth), columns = a.shape, b.shape[1]
+    out = a.new_empty(rows, columns)
+    by_columns = b.stride(0) < b.stride(1)
+    lines = b.t() if by_columns else b
+    # Each piece passes over all of `a` or `out`, so tall products take thicker pieces.
+    step = min(max(_CHUNK // lines.shape[1], 4 * rows, 1), lines.shape[0])
+    buffer = a.new_empty(step, lines.shape[1])
+    for start in range(0, columns if by_columns else depth, step):
+        piece = lines[start : start + step]
+        wide = buffer[: piece.shape[0]].copy_(piece)
+        if by_columns:
+            torch.mm(a, wide.t(), out=out[:, start : start + step])
+        else:
+            out.addmm_(a[:, start : start + step], wide, beta=1 if start else 0)
+    return out
