@@ -1,0 +1,36 @@
+"""Softmax attention over a ragged batch, with keys that are packed or paged.
+
+    spans = pack(query_lengths, key_lengths)
+    table = PageTable(block_table, key_lengths, key_cache)      # checks the block ids in use
+    attend(query, Paged(key_cache, table), Paged(value_cache, table), spans, scale=0.125, out=out)
+
+Variants are arguments of `attend`:
+
+    causal masking          causal="end" or "start"
+    a mask or ALiBi         bias=lambda span, rows, keys: mask[span.packed(rows), :keys]
+    unpaged keys            Packed(key)
+    NZ or heads-first pages Paged(nz.by_rows(cache), table, heads), Paged(cache.transpose(1, 2), table)
+    keys in two parts       Joined(Paged(latent, table), Paged(rope, table)), with the queries concatenated
+    values inside the keys  values=512, the number of leading key channels
+    quantised keys          any function from a `Span` to `[L, Hk, D]`; fold per-head scales into `query`
+    quantised weights       softmax=a function from scores `[H, rows, L]` to weights
+"""
+
+from opreg_core.maths.attention.batch import Span, pack, read_lengths
+from opreg_core.maths.attention.core import attend
+from opreg_core.maths.attention.sequence import Bias, Softmax
+from opreg_core.maths.attention.sources import Joined, Packed, Paged, PageTable, Source
+
+__all__ = [
+    "Bias",
+    "Joined",
+    "Packed",
+    "PageTable",
+    "Paged",
+    "Softmax",
+    "Source",
+    "Span",
+    "attend",
+    "pack",
+    "read_lengths",
+]

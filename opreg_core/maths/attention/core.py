@@ -1,0 +1,50 @@
+"""The entry point, which picks a route for each sequence."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Literal
+
+import torch
+from torch import Tensor
+
+from opreg_core.maths.attention.batch import Span
+from opreg_core.maths.attention.sequence import Bias, Job, Softmax, attend_sequence
+from opreg_core.maths.attention.sources import Source
+
+
+def attend(
+    query: Tensor,
+    keys: Source,
+    values: Source | int,
+    spans: Sequence[Span],
+    *,
+    scale: float,
+    out: Tensor,
+    causal: Literal["start", "end"] | None = None,
+    bias: Bias | None = None,
+    softmax: Softmax | None = None,
+    lse: Tensor | None = None,
+) -> None:
+    """Write `softmax(scale * q @ k.T + bias) @ v` into the rows of `out` that `spans` cover.
+
+    Inputs may have any dtype and strides. The maths is float32 (float64 for a float64 query), rounded once.
+    Memory grows with the longest sequence, never with its square. Nothing is checked here: the caller makes
+    sure that the rows exist. A query that sees no key has an unspecified result.
+
+    query: `[T, H, D]`. Consecutive groups of `H / Hk` heads share a key and value head.
+    keys, values: sources of `[L, Hk, D]` and `[L, Hk, Dv]`. An int takes the keys' first `Dv` channels.
+    out: `[T, H, Dv]`. Other rows keep their contents.
+    causal: query `i` sees the keys `j <= i` ("start") or `j <= i + L - Q` ("end").
+    bias: `bias(span, rows, count)` covers a slice of the sequence's queries and its first `count` keys, as
+        `[rows, count]` or `[H, rows, count]`. Floats are added to the scores; True hides a key.
+    softmax: turns scores `[H, rows, count]` into weights of that shape, in place of the exact softmax. It
+        may overwrite them. Hidden keys score -inf, and trailing ones may be left out.
+    lse: `[T, H]`, receives the log of each softmax's denominator.
+    """
+    job = Job(query, out, scale, causal, bias, softmax, lse)
+    dtype = torch.float64 if query.dtype == torch.float64 else torch.float32
+    for span in spans:
+        key = keys(span).to(dtype)
+        value = key[..., :values] if isinstance(values, int) else values(span).to(dtype)
+        attend_sequence(job, span, key, value)
