@@ -1,0 +1,47 @@
+"""Limits that several families share. A call that the vendor's kernel leaves undefined breaks one too."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from opreg_core import Limit
+
+
+def dtype_name(value: Any) -> str:
+    """The name of a dtype, or of a tensor's: "float16"."""
+    return str(getattr(value, "dtype", value)).removeprefix("torch.")
+
+
+def dtype_is(argument: str, *names: str, inferred: bool = True) -> Limit:
+    return Limit(
+        f"{argument} is {' or '.join(names)}",
+        lambda call: dtype_name(getattr(call, argument)) in names,
+        inferred=inferred,
+    )
+
+
+def unset(*flags: str) -> Limit:
+    return Limit(
+        f"{' and '.join(flags)} {'is' if len(flags) == 1 else 'are'} False",
+        lambda call: not any(getattr(call, flag) for flag in flags),
+        inferred=True,
+    )
+
+
+def depth(call: Any) -> Any:
+    """K, the size that the product sums over."""
+    return call.mat1.shape[-2 if call.transA else -1]
+
+
+def depth_at_most(size: int, *dtypes: str, inferred: bool = False) -> Limit:
+    """K is bounded, for operands of those dtypes or else for all."""
+    return Limit(
+        f"K is at most {size}" + (f" for {' and '.join(dtypes)}" if dtypes else ""),
+        lambda call: depth(call) <= size or (dtypes and dtype_name(call.mat1) not in dtypes),
+        inferred=inferred,
+    )
+
+
+FLOAT16_OUT = dtype_is("outDType", "float16")
+NO_FORMAT = unset("formatA", "formatB")
+NO_USE_NZ = unset("useNzA", "useNzB")

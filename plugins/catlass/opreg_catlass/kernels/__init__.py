@@ -1,0 +1,1 @@
+"""Each family's portable kernels, and the metas that share their checks."""

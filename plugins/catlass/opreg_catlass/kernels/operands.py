@@ -1,0 +1,57 @@
+"""How every matmul reads an operand: its transpose flag and its NZ flag."""
+
+from __future__ import annotations
+
+import torch
+from torch import Tensor
+
+from opreg_core import ArgumentError
+from opreg_core.maths.checks import expect_choice, expect_device, expect_dtype, expect_rank
+
+FLOATS = (torch.float16, torch.bfloat16, torch.float32)
+
+
+def matrix_size(name: str, matrix: Tensor, trans: bool, nz: bool = False) -> tuple[int, int]:
+    """The rows and columns that an operand's last two dimensions stand for."""
+    rows, columns = matrix.shape[-2:]
+    if nz and (rows % 16 != 0 or columns % _strip(matrix) != 0):
+        expected = f"have a multiple of 16 rows and of {_strip(matrix)} columns in the NZ layout"
+        raise ArgumentError(name, expected, f"shape {list(matrix.shape)}")
+    return (columns, rows) if trans else (rows, columns)
+
+
+def product_size(
+    mat1: Tensor, mat2: Tensor, trans_a: bool, trans_b: bool, nz_a: bool = False, nz_b: bool = False
+) -> tuple[int, int, int]:
+    """M, K and N, for operands whose ranks have been checked."""
+    rows, depth = matrix_size("mat1", mat1, trans_a, nz_a)
+    other_depth, columns = matrix_size("mat2", mat2, trans_b, nz_b)
+    if depth != other_depth:
+        expected = f"have K = {depth} like mat1, as {'(N, K)' if trans_b else '(K, N)'}"
+        raise ArgumentError("mat2", expected, f"shape {list(mat2.shape)}")
+    expect_device(mat1.device, mat2=mat2)
+    return rows, depth, columns
+
+
+def expect_matrices(mat1: Tensor, mat2: Tensor) -> None:
+    expect_rank("mat1", mat1, 2)
+    expect_rank("mat2", mat2, 2)
+
+
+def expect_floats(mat1: Tensor, mat2: Tensor, out_dtype: torch.dtype) -> None:
+    expect_dtype("mat1", mat1, *FLOATS)
+    expect_dtype("mat2", mat2, mat1.dtype)
+    expect_choice("outDType", out_dtype, FLOATS)
+
+
+def logical(matrix: Tensor, trans: bool, nz: bool = False) -> Tensor:
+    """The matrix, or batch of them, that a checked operand stands for."""
+    if nz:
+        *batch, rows, columns = matrix.shape
+        strips = matrix.reshape(*batch, columns // _strip(matrix), rows, _strip(matrix))
+        matrix = strips.transpose(-3, -2).reshape(matrix.shape)
+    return matrix.mT if trans else matrix
+
+
+def _strip(matrix: Tensor) -> int:
+    return 32 // matrix.element_size()

@@ -1,0 +1,1 @@
+"""Every op, under the path that the vendor also offers."""
