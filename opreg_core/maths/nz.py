@@ -42,7 +42,7 @@ def tile(matrix: Tensor, width: int, *, row_multiple: int = 1) -> Tensor:
 
 
 def as_tiled(stored: Tensor, width: int) -> Tensor:
-    """Give `[..., C / width, R, width]` for a tensor that keeps the shape `[..., R, C]` but is in NZ order."""
+    """The strips `[..., C / width, R, width]` of a tensor of shape `[..., R, C]` that is in NZ order."""
     *batch, rows, columns = stored.shape
     return stored.reshape(*batch, columns // width, rows, width)
 

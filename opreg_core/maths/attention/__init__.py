@@ -18,7 +18,7 @@ Variants are arguments of `attend`:
 
 from opreg_core.maths.attention.batch import Span, pack, read_lengths
 from opreg_core.maths.attention.core import attend
-from opreg_core.maths.attention.sequence import Bias, Softmax
+from opreg_core.maths.attention.job import Bias, Softmax
 from opreg_core.maths.attention.sources import Joined, Packed, Paged, PageTable, Source
 
 __all__ = [

@@ -9,7 +9,9 @@ import torch
 from torch import Tensor
 
 from opreg_core.maths.attention.batch import Span
-from opreg_core.maths.attention.sequence import Bias, Job, Softmax, attend_sequence
+from opreg_core.maths.attention.decode import decode
+from opreg_core.maths.attention.job import Bias, Job, Softmax
+from opreg_core.maths.attention.sequence import attend_sequence
 from opreg_core.maths.attention.sources import Source
 
 
@@ -28,7 +30,8 @@ def attend(
 ) -> None:
     """Write `softmax(scale * q @ k.T + bias) @ v` into the rows of `out` that `spans` cover.
 
-    Inputs may have any dtype and strides. The maths is float32 (float64 for a float64 query), rounded once.
+    Inputs may have any dtype and strides. The maths is float32 (float64 for a float64 query), rounded once;
+    but on a CPU with 16-bit multiply instructions, long 16-bit prefills also round their weights.
     Memory grows with the longest sequence, never with its square. Nothing is checked here: the caller makes
     sure that the rows exist. A query that sees no key has an unspecified result.
 
@@ -38,13 +41,16 @@ def attend(
     causal: query `i` sees the keys `j <= i` ("start") or `j <= i + L - Q` ("end").
     bias: `bias(span, rows, count)` covers a slice of the sequence's queries and its first `count` keys, as
         `[rows, count]` or `[H, rows, count]`. Floats are added to the scores; True hides a key.
+        Fewer columns hide the remaining keys.
     softmax: turns scores `[H, rows, count]` into weights of that shape, in place of the exact softmax. It
         may overwrite them. Hidden keys score -inf, and trailing ones may be left out.
     lse: `[T, H]`, receives the log of each softmax's denominator.
     """
-    job = Job(query, out, scale, causal, bias, softmax, lse)
-    dtype = torch.float64 if query.dtype == torch.float64 else torch.float32
+    dtype = torch.float64 if query.dtype is torch.float64 else torch.float32
+    job = Job(query, keys, values, scale, out, causal, bias, softmax, lse, dtype)
+    if softmax is None and causal != "start":
+        single = [span for span in spans if span.queries == 1]
+        if single and decode(job, single):
+            spans = [span for span in spans if span.queries != 1]
     for span in spans:
-        key = keys(span).to(dtype)
-        value = key[..., :values] if isinstance(values, int) else values(span).to(dtype)
-        attend_sequence(job, span, key, value)
+        attend_sequence(job, span)

@@ -47,10 +47,12 @@ class PageTable:
             room = f"{width} blocks of {self.page_size} tokens"
             raise ArgumentError(names[1], f"fit in a row of {names[0]} ({room})", f"a length of {longest}")
         self.table = table
-        entries = table[: len(lengths), : self.pages_for(longest)].tolist()
-        self.ids: list[list[int]] = [
-            row[: self.pages_for(length)] for row, length in zip(entries, lengths, strict=True)
-        ]
+        used = self.pages_for(longest)
+        # Slicing costs more than reading a small table whole.
+        entries = (table if rows * width <= 128 else table[: len(lengths), :used]).tolist()
+        self.ids: tuple[tuple[int, ...], ...] = tuple(
+            [tuple(row[: self.pages_for(length)]) for row, length in zip(entries, lengths, strict=False)]
+        )
         for number, ids in enumerate(self.ids):
             if ids and (min(ids) < 0 or max(ids) >= page_count):
                 column = next(column for column, page in enumerate(ids) if not 0 <= page < page_count)
@@ -74,8 +76,7 @@ class Paged:
 
     def __call__(self, span: Span) -> Tensor:
         ids = self.table.table[span.number, : self.table.pages_for(span.keys)]
-        # Unlike index_select, indexing never copies the whole of a strided cache.
-        tokens = self.pages[ids].flatten(0, 1)[: span.keys]
+        tokens = self.pages.index_select(0, ids.to(self.pages.device)).flatten(0, 1)[: span.keys]
         return tokens.reshape(span.keys, self.heads, -1)
 
 
