@@ -18,6 +18,7 @@ from opreg_core.declarations import (
 )
 from opreg_core.errors import ArgumentError, OpregError
 from opreg_core.hookspecs import hookimpl
+from opreg_core.services import ensure_registered
 from opreg_core.targets import Factory, Target
 
 __all__ = [
@@ -39,5 +40,6 @@ __all__ = [
     "Target",
     "TorchNeed",
     "Vendor",
+    "ensure_registered",
     "hookimpl",
 ]

@@ -13,6 +13,10 @@ class PluginError(OpregError):
     """A plugin could not be registered, or one of its targets could not be imported."""
 
 
+class LoadError(OpregError, ImportError):
+    """torch or a vendor's package cannot be imported."""
+
+
 class UnknownOpError(OpregError):
     """No loaded plugin declares an op of that name."""
 

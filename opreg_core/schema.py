@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 import re
-from typing import NamedTuple
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
 
 from opreg_core.errors import PluginError
 
 _HEAD = re.compile(r"\s*([A-Za-z_]\w*::[A-Za-z_]\w*(?:\.[A-Za-z_]\w*)?)\s*\(", re.ASCII)
 _TOKEN = re.compile(r""""(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*'|[()\[\],]""")
-_ITEM = re.compile(r"([\w.]+(?:\(.*?\)|\[.*?\]|\s*\?)*)\s*([A-Za-z_]\w*)?\s*(?:=\s*(.+))?", re.DOTALL)
-_ALIAS = re.compile(r"Tensor\((\w+)(!?)")
+_ITEM = re.compile(
+    r"((?=[\w(])[\w.]*(?:\s*\(.*?\)|\[.*?\]|\s*[?!])*)\s*([A-Za-z_]\w*)?\s*(?:=\s*(.+))?", re.DOTALL
+)
+_ALIAS = re.compile(r"Tensor\s*\((\w+)")
 
 
 class Slot(NamedTuple):
@@ -38,6 +41,10 @@ class Schema(NamedTuple):
     name: str
     arguments: tuple[Slot, ...]
     results: tuple[Slot, ...]
+
+    def by_name(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[str, Any]:
+        """The arguments that a call gives, under their names."""
+        return {**{slot.name: value for slot, value in zip(self.arguments, args, strict=False)}, **kwargs}
 
     def __str__(self) -> str:
         arguments = [str(slot) for slot in self.arguments]

@@ -1,0 +1,77 @@
+"""Repairs schemas that miscompile.
+
+Functionalization refuses an op that returns a written argument, and drops one whose write is not
+declared. So while it runs, such a call goes to a twin: an op with the same arguments, every write
+declared, and only the new tensors as results. The twin's kernel calls the original, so this works
+whoever owns the definition, and eager calls never see it.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+from torch.library import Library
+
+from opreg_core.binding import _torch
+from opreg_core.binding.lookup import find_overload
+from opreg_core.catalogue import Entry
+from opreg_core.schema import Schema, namespace_of
+
+# Part of the compile caches' key: raise it when twins change.
+VERSION = 1
+
+
+def needs_repair(entry: Entry) -> bool:
+    return bool(entry.op.writes) or any(entry.returned)
+
+
+def twin_namespace(namespace: str) -> str:
+    return f"opreg_repaired_{namespace}"
+
+
+def twin_name(name: str) -> str:
+    return f"{twin_namespace(namespace_of(name))}::{name.partition('::')[2].replace('.', '__')}"
+
+
+def twin_schema(entry: Entry) -> Schema:
+    arguments = [
+        slot._replace(type=slot.type.replace("Tensor", f"Tensor(written{place}!)", 1))
+        if slot.name in entry.op.writes and not slot.written
+        else slot
+        for place, slot in enumerate(entry.schema.arguments)
+    ]
+    results = [slot for slot, alias in zip(entry.schema.results, entry.returned, strict=True) if not alias]
+    return Schema(twin_name(entry.name), tuple(arguments), tuple(results))
+
+
+def bind_twin(entry: Entry, own_library: Library, twin_library: Library) -> None:
+    schema, returned, original = twin_schema(entry), entry.returned, find_overload(entry.name)
+
+    @_torch.hide_from_dynamo
+    def call_original(*args: Any, **kwargs: Any) -> Any:
+        results = _spread(original(*args, **kwargs), len(returned))
+        return pack(result for result, alias in zip(results, returned, strict=True) if not alias)
+
+    _torch.define(twin_library, str(schema))
+    twin_library.impl(schema.name, call_original, _torch.ANY_DEVICE)
+    _torch.register_fake(twin_library, schema.name, call_original)
+    twin = find_overload(schema.name)
+
+    def reroute(mode: Any, func: Any, types: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+        with mode:
+            fresh = iter(_spread(twin(*args, **kwargs), len(schema.results)))
+        arguments = schema.by_name(args, kwargs)
+        return pack(arguments.get(alias) if alias else next(fresh) for alias in returned)
+
+    _torch.register_mode_rule(own_library, entry.name, _torch.FunctionalTensorMode, reroute)
+
+
+def pack(results: Iterable[Any]) -> Any:
+    """Results as a kernel returns them: None, the only one, or a tuple."""
+    values = tuple(results)
+    return values if len(values) > 1 else next(iter(values), None)
+
+
+def _spread(result: Any, count: int) -> Sequence[Any]:
+    return [result][:count] if count < 2 else result

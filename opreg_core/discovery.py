@@ -1,0 +1,56 @@
+"""Finds installed plugins through their entry points, in an order that no path can change."""
+
+from __future__ import annotations
+
+import re
+from typing import TYPE_CHECKING
+
+from opreg_core import settings
+from opreg_core.errors import PluginError
+from opreg_core.plugins import Plugin
+
+if TYPE_CHECKING:
+    from importlib_metadata import Distribution, EntryPoint
+
+GROUP = "opreg"
+
+
+def discover() -> list[tuple[Plugin, EntryPoint]]:
+    """Every installed plugin by name, already marked if it is switched off or its name is taken."""
+    from importlib_metadata import entry_points
+
+    found = [(_plugin_for(entry), entry) for entry in entry_points(group=GROUP)]
+    found.sort(key=lambda pair: (pair[0].name.lower(), pair[0].distribution, pair[1].value))
+    allowed, disabled = settings.names_in(settings.ALLOW), settings.names_in(settings.DISABLE)
+    holders: dict[str, Plugin] = {}
+    for plugin, _ in found:
+        names = _names(plugin)
+        if not names.isdisjoint(disabled) or (allowed and names.isdisjoint(allowed)):
+            plugin.state = "disabled"
+        elif (holder := holders.setdefault(plugin.name.lower(), plugin)) is not plugin:
+            plugin.fail(PluginError(f"its entry-point name is taken by plugin {holder}"))
+    return found
+
+
+def misnamed_in_environment(plugins: list[Plugin]) -> list[str]:
+    known = {name for plugin in plugins for name in _names(plugin)}
+    return [
+        message
+        for variable in (settings.ALLOW, settings.DISABLE)
+        for message in settings.unmatched(variable, "plugin", known)
+    ]
+
+
+def _names(plugin: Plugin) -> set[str]:
+    return {name.lower() for name in (plugin.name, plugin.distribution) if name}
+
+
+def _plugin_for(entry: EntryPoint) -> Plugin:
+    return Plugin(entry.name, _header(entry.dist, "Version"), _header(entry.dist, "Name") or entry.name)
+
+
+def _header(distribution: Distribution | None, name: str) -> str | None:
+    # Distribution.metadata would import the email parser and read each README, on every start.
+    text = distribution and (distribution.read_text("METADATA") or distribution.read_text("PKG-INFO"))
+    match = re.search(rf"^{name}: *(\S+)", text or "", re.MULTILINE)
+    return match[1] if match else None

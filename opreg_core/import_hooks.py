@@ -1,0 +1,100 @@
+"""Calls a function just before or after some module is imported, without importing it."""
+
+from __future__ import annotations
+
+import sys
+import threading
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from importlib.machinery import ModuleSpec
+from types import ModuleType
+
+
+@dataclass(eq=False)
+class Watch:
+    """`before` may raise to stop the import. `after` runs when it ends, whether it worked or not."""
+
+    module: str
+    before: Callable[[ModuleSpec], None] | None = None
+    after: Callable[[], None] | None = None
+
+    def start(self) -> None:
+        _watches.append(self)
+        if _finder not in sys.meta_path:
+            sys.meta_path.insert(0, _finder)
+        if is_importing(self.module):
+            _observe(sys.modules[self.module].__spec__)
+
+    def stop(self) -> None:
+        # The finder stays: removing it could make an import in progress skip its neighbour.
+        with suppress(ValueError):
+            _watches.remove(self)
+
+
+def is_importing(module: str) -> bool:
+    return getattr(getattr(sys.modules.get(module), "__spec__", None), "_initializing", False) is True
+
+
+def once_imported(module: str, action: Callable[[], None]) -> Watch:
+    """Run `action` now if the module is fully imported, or else as soon as it is."""
+
+    def after() -> None:
+        if module in sys.modules:
+            watch.stop()
+            action()
+
+    watch = Watch(module, after=after)
+    if module in sys.modules and not is_importing(module):
+        action()
+    else:
+        watch.start()
+    return watch
+
+
+class _Observed:
+    """The import system flags a spec while its module runs. Unlike a wrapped loader, watching that
+    flag also works for an import that has already begun."""
+
+    def __setattr__(self, name: str, value: object) -> None:
+        if name != "_initializing":
+            return super().__setattr__(name, value)
+        assert isinstance(self, ModuleSpec)
+        watches = [watch for watch in _watches if watch.module == self.name]
+        for watch in watches:
+            if value and watch.before:
+                watch.before(self)
+        object.__setattr__(self, name, value)
+        for watch in watches:
+            if not value and watch.after:
+                watch.after()
+        return None
+
+
+def _observe(spec: ModuleSpec | None) -> None:
+    if spec is not None and not isinstance(spec, _Observed):
+        plain = type(spec)
+        spec.__class__ = type(plain.__name__, (plain, _Observed), {})
+
+
+class _Finder(threading.local):
+    searching = False
+
+    def find_spec(
+        self, name: str, path: Sequence[str] | None, target: ModuleType | None = None
+    ) -> ModuleSpec | None:
+        if self.searching or all(watch.module != name for watch in _watches):
+            return None
+        # Other import hooks ask every finder in turn too, this one included.
+        self.searching = True
+        try:
+            finders = [finder for finder in sys.meta_path if hasattr(finder, "find_spec")]
+            spec = next(filter(None, (finder.find_spec(name, path, target) for finder in finders)), None)
+        finally:
+            self.searching = False
+        _observe(spec)
+        return spec
+
+
+_watches: list[Watch] = []
+_finder = _Finder()

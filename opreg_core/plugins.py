@@ -1,0 +1,69 @@
+"""One plugin's record: where it came from, what it declares, and whether it works."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Literal
+
+from opreg_core import settings
+from opreg_core.collection import Contribution
+from opreg_core.declarations import Op
+from opreg_core.errors import PluginError, chain_text
+
+State = Literal["loaded", "failed", "disabled"]
+
+
+@dataclass(eq=False)
+class Plugin:
+    """`distribution` is None for a plugin that was registered by hand."""
+
+    name: str
+    version: str | None = None
+    distribution: str | None = None
+    state: State = "loaded"
+    error: str | None = None
+    cause: BaseException | None = None
+    declares: Contribution = field(default_factory=lambda: Contribution(None))
+
+    def __str__(self) -> str:
+        origin = f" ({self.distribution} {self.version})" if self.distribution else ""
+        return f"{self.name!r}{origin}"
+
+    def collect(self, load: Callable[[], object]) -> None:
+        try:
+            self.declares = Contribution(load())
+            self.declares.collect()
+        except (Exception, SystemExit) as error:
+            self.fail(error)
+
+    def fail(self, cause: BaseException) -> None:
+        why = str(cause) if isinstance(cause, PluginError) else chain_text(cause)
+        cure = "Correct the plugin and register it again"
+        if self.distribution:
+            cure = (
+                f"Update or reinstall it, remove it (pip uninstall {self.distribution}), "
+                f"or skip it with {settings.DISABLE}={self.name}"
+            )
+        stop = "" if why.endswith((".", "?")) else "."
+        self.state, self.cause = "failed", cause
+        self.error = f"opreg plugin {self} failed: {why}{stop} {cure}."
+
+    def failure(self, context: str = "") -> PluginError:
+        """A fresh error for each asker, so that tracebacks do not pile up."""
+        error = PluginError(f"{context}{self.error}")
+        error.__cause__ = self.cause
+        return error
+
+    def namespaces(self) -> set[str]:
+        """The namespaces that it is known, or by its name likely, to fill."""
+        return {self.name.lower(), *(op.schema.partition("::")[0].strip() for op in self.declares[Op])}
+
+
+class PluginFault(Exception):
+    """Carries a failure out of a step that serves all plugins, with the plugin to blame."""
+
+    def __init__(self, plugin: Plugin, cause: BaseException) -> None:
+        super().__init__(plugin.name)
+        self.plugin = plugin
+        self.cause = cause

@@ -1,0 +1,135 @@
+"""What a plugin's kernels, backends and Python functions may ask of the running registry."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from opreg_core import queries
+from opreg_core.catalogue import Catalogue
+from opreg_core.declarations import Cure, Limit
+from opreg_core.errors import NoKernelError, chain_text
+from opreg_core.fallback import report_fallback
+from opreg_core.limits import broken_limits
+from opreg_core.registry import Handle, default_registry
+from opreg_core.reports import Explanation
+from opreg_core.schema import namespace_of
+from opreg_core.settings import is_strict
+
+if TYPE_CHECKING:
+    from opreg_core.binding.binder import Binder
+
+T = TypeVar("T")
+
+__all__ = [
+    "catalogue",
+    "declared",
+    "diagnose",
+    "ensure_registered",
+    "explain",
+    "get_op",
+    "is_strict",
+    "kernel_function",
+    "refusals",
+    "register_plugin",
+    "registry_name",
+    "report_fallback",
+    "vendor_is_loaded",
+]
+
+
+def ensure_registered() -> None:
+    """Do what `import opreg` does. Calling it again is cheap."""
+    default_registry.bind()
+    default_registry.raise_if_strict()
+
+
+def register_plugin(plugin: object, name: str | None = None) -> Handle:
+    """Register a module or object that has hook implementations. The handle's `undo()` takes it out again.
+
+    A plugin that is at fault raises `PluginError`, and nothing of it stays.
+    """
+    default_registry.bind()
+    return default_registry.register(plugin, name)
+
+
+def catalogue() -> Catalogue:
+    """All declarations, as they stand now. This does not import torch."""
+    return default_registry.load()
+
+
+def declared(kind: type[T]) -> list[T]:
+    """Every working plugin's declarations of one kind, such as `Converter`."""
+    return [owned.declaration for owned in catalogue().declared(kind)]
+
+
+def get_op(name: str) -> Any:
+    """torch's own object for "ns::op" (`torch.ops.ns.op`) or for "ns::op.overload"."""
+    _make_ready(name)
+    from opreg_core.binding.lookup import find_op
+
+    return find_op(name)
+
+
+def _make_ready(name: str) -> None:
+    default_registry.bind().overloads(name)
+    _binder().open(namespace_of(name))
+
+
+# What `torch.compiler.assume_constant_result` does, without importing Dynamo: a trace runs it as it is.
+vars(_make_ready)["_dynamo_marked_constant"] = True
+
+
+def explain(
+    name: str,
+    device: object = "cpu",
+    *,
+    args: Sequence[Any] | None = None,
+    kwargs: Mapping[str, Any] | None = None,
+) -> Explanation:
+    """Say which provider will run an op on a device, and why each other one will not.
+
+    Given a call's arguments, it also asks the kernels whether they support that call.
+    """
+    return queries.explain(default_registry, name, device, args, kwargs)
+
+
+def registry_name(overload: object) -> str | None:
+    """The registry's name for a graph node's target, seeing through repaired twins; None for other ops."""
+    return _binder().registry_name(overload)
+
+
+def vendor_is_loaded(namespace: str) -> bool:
+    """Whether the vendor's library owns a namespace. Asking counts as the namespace's first use."""
+    return _binder().vendor_is_loaded(namespace)
+
+
+def kernel_function(name: str, provider: str) -> Callable[..., Any]:
+    """One provider's kernel for an overload, to call without the dispatcher. It names the op in errors."""
+    entry = default_registry.bind().overloads(name)[0]
+    for owned in entry.kernels:
+        if owned.declaration.provider == provider:
+            _binder().open(namespace_of(name))
+            return _binder().ops[entry.name].standalone(owned.declaration)
+    raise NoKernelError(f"{entry.name} has no kernel from provider {provider!r}.")
+
+
+def refusals(
+    name: str, chip: str, args: Sequence[Any], kwargs: Mapping[str, Any] | None = None
+) -> list[Limit]:
+    """The declared limits that a well-formed call of an overload breaks on a chip."""
+    entry = default_registry.bind().overloads(name)[0]
+    if not entry.op.limits:
+        return []
+    return broken_limits(entry, chip, _binder().all_arguments(entry, args, kwargs or {}))
+
+
+def diagnose(error: BaseException | str) -> Cure | None:
+    """The first declared `Cure` that matches an error or any of its causes."""
+    return catalogue().diagnose(error if isinstance(error, str) else chain_text(error))
+
+
+def _binder() -> Binder:
+    default_registry.bind()
+    assert default_registry.binder is not None, "the registry is still collecting its plugins"
+    return default_registry.binder
