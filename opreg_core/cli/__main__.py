@@ -1,0 +1,3 @@
+from opreg_core.cli import main
+
+main(prog_name="opreg")

@@ -1,0 +1,146 @@
+"""How every subcommand prints, a plugin's too.
+
+Text is never read as markup, and its control characters are shown as escapes. On a terminal, lines
+wrap under their own indent. In a pipe they stay whole and unstyled, so that `grep` finds them.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import re
+import sys
+from collections.abc import Callable, Iterable, Sequence
+from typing import TYPE_CHECKING, Any, NoReturn, TypeAlias, TypeVar
+
+import click
+
+from opreg_core.registry import default_registry
+
+if TYPE_CHECKING:
+    from rich.console import Console
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+# Plain text, or text and its rich style.
+Span: TypeAlias = str | tuple[str, str]
+
+GOOD, BAD, NOTICE, HEADING, QUIET = "green", "bold red", "yellow", "bold", "dim"
+
+_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+_JSON_WANTED = "opreg.json"
+_GAP = "  "
+# A table's last column gets a line of its own rather than less room than this.
+_NARROWEST = 24
+
+
+def json_option(command: F) -> F:
+    """Add `--json`, which the command receives as `as_json`. An error is then printed as JSON too."""
+
+    def remember(ctx: click.Context, parameter: click.Parameter, wanted: bool) -> bool:
+        ctx.meta[_JSON_WANTED] = wanted
+        return wanted
+
+    option = click.option("--json", "as_json", is_flag=True, callback=remember, help="Print JSON.")
+    return option(command)
+
+
+def print_json(data: object) -> None:
+    """Dataclasses become objects, and whatever else JSON lacks becomes its text."""
+    import json
+
+    def plain(value: Any) -> object:
+        return dataclasses.asdict(value) if dataclasses.is_dataclass(type(value)) else str(value)
+
+    click.echo(json.dumps(data, indent=2, default=plain))
+
+
+def console(*, stderr: bool = False) -> Console:
+    """A rich console that takes strings literally."""
+    from rich.console import Console
+
+    return Console(stderr=stderr, markup=False, emoji=False, highlight=False)
+
+
+def say(*spans: Span, indent: int = 0, hang: int = 0, wrap: bool = True, stderr: bool = False) -> None:
+    """Print one paragraph. Lines after its first go `hang` further in. Give a command to copy `wrap=False`."""
+    parts = [(printable(_text(span)), "" if isinstance(span, str) else span[1]) for span in spans]
+    stream = sys.stderr if stderr else sys.stdout
+    if not stream.isatty():
+        first, *rest = "".join(text for text, _ in parts).split("\n")
+        lines = [" " * indent + first, *(" " * (indent + hang) + line for line in rest)]
+        whole = "\n".join(line.rstrip() for line in lines)
+        encoding = stream.encoding or "utf-8"
+        click.echo(whole.encode(encoding, "backslashreplace").decode(encoding), file=stream)
+        return
+
+    from rich.text import Text
+
+    screen, margin = console(stderr=stderr), indent
+    for rest_of_line in Text.assemble(*parts).split(allow_blank=True):
+        while True:
+            room = max(screen.width - margin, _NARROWEST)
+            end = _break_point(rest_of_line.plain, room) if wrap else len(rest_of_line)
+            line, remainder = rest_of_line[:end], rest_of_line.plain[end:].lstrip(" ")
+            line.rstrip()
+            screen.print(Text(" " * margin if line else "") + line, soft_wrap=True)
+            margin = indent + hang
+            if not remainder:
+                break
+            rest_of_line = rest_of_line[len(rest_of_line) - len(remainder) :]
+
+
+def table(rows: Iterable[Sequence[Span]], *, header: Sequence[str] = (), indent: int = 0) -> None:
+    """Print aligned columns. Only the last one wraps, so names stay whole."""
+    lines = [[(title, HEADING) for title in header], *rows] if header else list(rows)
+    widths = [max(len(printable(_text(cell))) for cell in column) for column in zip(*lines, strict=True)][:-1]
+    start = sum(widths) + len(_GAP) * len(widths)
+    cramped = sys.stdout.isatty() and console().width - indent - start < _NARROWEST
+    for *cells, last in lines:
+        spans: list[Span] = []
+        for cell, width in zip(cells, widths, strict=True):
+            spans += [cell, " " * (width - len(printable(_text(cell)))) + _GAP]
+        if cramped and _text(last) and indent + start + len(_text(last)) > console().width:
+            say(*spans, indent=indent, wrap=False)
+            say(last, indent=indent + 4)
+        else:
+            say(*spans, last, indent=indent, hang=start)
+
+
+def warn(message: str) -> None:
+    say(("Warning: ", NOTICE), message, hang=2, stderr=True)
+
+
+def fail(message: str) -> NoReturn:
+    """End the command with status 1. Raising an `OpregError` has the same effect."""
+    if click.get_current_context().meta.get(_JSON_WANTED):
+        print_json({"error": message})
+    say(("Error: ", BAD), message, hang=2, stderr=True)
+    raise click.exceptions.Exit(1)
+
+
+def printable(text: str) -> str:
+    return _CONTROL.sub(lambda match: f"\\x{ord(match[0]):02x}", text)
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number} {noun}{'' if number == 1 else 's'}"
+
+
+def absent_plugins_hint() -> str:
+    """A sentence, with a leading space, on the plugins that might have had what is missing; or nothing."""
+    plugins = default_registry.load().plugins
+    absent = [f"{plugin.name} ({plugin.state})" for plugin in plugins if plugin.state != "loaded"]
+    return f" These plugins are not loaded: {', '.join(absent)}; see `opreg plugins`." if absent else ""
+
+
+def _text(span: Span) -> str:
+    return span if isinstance(span, str) else span[0]
+
+
+def _break_point(line: str, room: int) -> int:
+    """Where a line ends: at the last space that fits, or after a word too long to fit, which stays whole."""
+    if len(line) <= room:
+        return len(line)
+    start = len(line) - len(line.lstrip(" "))
+    spaces = line.rfind(" ", start, room + 1), line.find(" ", max(start, room))
+    return next((place for place in spaces if place > 0), len(line))
