@@ -1,0 +1,1 @@
+"""Accumulating a weight gradient in float32."""

@@ -1,0 +1,1 @@
+"""Multi-head latent attention: preprocessing, paged decoding and ring prefill."""

@@ -1,0 +1,102 @@
+"""The rotation. A decode step calls it once a layer on a few tokens, so it uses few tensor ops."""
+
+from __future__ import annotations
+
+from functools import cache
+
+import torch
+from torch import Tensor
+
+from opreg_atb.arguments import FLOATS, INDICES, expect_writable, extremes, write_back
+from opreg_core import ArgumentError
+from opreg_core.maths.checks import expect_device, expect_dtype, expect_rank
+
+
+def rotary_embedding_meta(
+    positions: Tensor, query: Tensor, key: Tensor, head_size: int, cos_sin_cache: Tensor, is_neox_style: bool
+) -> None:
+    expect_dtype("positions", positions, *INDICES)
+    expect_dtype("query", query, *FLOATS)
+    expect_dtype("key", key, query.dtype)
+    expect_dtype("cos_sin_cache", cos_sin_cache, *FLOATS)
+    expect_rank("cos_sin_cache", cos_sin_cache, 2)
+    expect_device(query.device, positions=positions, key=key, cos_sin_cache=cos_sin_cache)
+    width = cos_sin_cache.shape[1]
+    if width == 0 or width % 2 != 0:
+        raise ArgumentError("cos_sin_cache", "have a positive, even number of columns", width)
+    if not is_neox_style and head_size != width:
+        raise ArgumentError(
+            "head_size", f"be cos_sin_cache's width, {width}, unless is_neox_style", head_size
+        )
+    tokens = positions.numel()
+    _check_heads("query", query, tokens, width)
+    _check_heads("key", key, tokens, width)
+
+
+def rotary_embedding(
+    positions: Tensor, query: Tensor, key: Tensor, head_size: int, cos_sin_cache: Tensor, is_neox_style: bool
+) -> None:
+    rotary_embedding_meta(positions, query, key, head_size, cos_sin_cache, is_neox_style)
+    expect_writable(query=query, key=key)
+    tokens = positions.numel()
+    if not tokens:
+        return
+    if positions.dim() != 1:
+        positions = positions.reshape(tokens)
+    length, width = cos_sin_cache.shape
+    least, greatest = extremes(positions)
+    if least < 0 or greatest >= length:
+        expected = f"lie in [0, {length}), the rows of cos_sin_cache"
+        raise ArgumentError("positions", expected, least if least < 0 else greatest)
+
+    angles = cos_sin_cache.index_select(0, positions).float()
+    if is_neox_style:
+        cos, sin = angles.view(tokens, 2, 1, 1, width // 2).unbind(1)
+        rotate, factors = _rotate_halves, (cos, sin * _signs(sin.device))
+    else:
+        rotate, factors = _rotate_neighbours, (torch.complex(*angles.unsqueeze(1).chunk(2, -1)),)
+    for heads in (query, key):
+        if heads.dim() == 2:
+            rotate(heads, *factors)
+        else:
+            rows = heads.reshape(tokens, heads.numel() // tokens)
+            rotate(rows, *factors)
+            write_back(heads, rows)
+
+
+def _check_heads(name: str, heads: Tensor, tokens: int, width: int) -> None:
+    shape = heads.shape
+    if len(shape) == 2:
+        rows, columns = shape
+    else:
+        expect_rank(name, heads, 2, 3, 4)
+        rows, columns = shape[0] * shape[1] if len(shape) == 4 else shape[0], shape[-2] * shape[-1]
+    if rows != tokens:
+        raise ArgumentError(
+            name, f"hold one token for each of the {tokens} positions", f"shape {list(shape)}"
+        )
+    if columns % width != 0:
+        raise ArgumentError(
+            name, f"hold whole heads of cos_sin_cache's width, {width}", f"shape {list(shape)}"
+        )
+
+
+@cache
+def _signs(device: torch.device) -> Tensor:
+    return torch.tensor([[-1.0], [1.0]], dtype=torch.float32, device=device)
+
+
+def _rotate_halves(rows: Tensor, cos: Tensor, signed_sin: Tensor) -> None:
+    """The factors are float32, so the sum is too, and it is rounded once as it is stored."""
+    tokens, columns = rows.shape
+    half = cos.shape[-1]
+    pairs = rows.view(tokens, columns // (2 * half), 2, half)
+    torch.addcmul(pairs * cos, pairs.flip(2), signed_sin, out=pairs)
+
+
+def _rotate_neighbours(rows: Tensor, turns: Tensor) -> None:
+    tokens, columns = rows.shape
+    half = turns.shape[-1]
+    pairs = rows.view(tokens, columns // (2 * half), half, 2)
+    points = torch.view_as_complex(pairs.to(torch.float32, memory_format=torch.contiguous_format, copy=True))
+    pairs.copy_(torch.view_as_real(points.mul_(turns)))

@@ -1,0 +1,1 @@
+"""Choosing experts for a mixture-of-experts layer."""
