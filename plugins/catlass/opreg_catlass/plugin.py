@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from opreg_catlass.declarations import ROWS
-from opreg_core import Kernel, Meta, Op, hookimpl
+from opreg_catlass.vendor import CURES, VENDOR
+from opreg_core import Cure, Kernel, Meta, Op, Vendor, hookimpl
 
 
 @hookimpl
@@ -19,3 +20,13 @@ def opreg_kernels() -> list[Kernel]:
 @hookimpl
 def opreg_metas() -> list[Meta]:
     return [Meta(row.op_name, row.meta) for row in ROWS.values()]
+
+
+@hookimpl
+def opreg_vendors() -> list[Vendor]:
+    return [VENDOR]
+
+
+@hookimpl
+def opreg_cures() -> tuple[Cure, ...]:
+    return CURES

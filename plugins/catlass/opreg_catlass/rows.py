@@ -37,7 +37,7 @@ class Row(NamedTuple):
     limits: Sequence[Limit] = ()
     results: Sequence[str] = ("Tensor",)
     raw_name: str | None = None
-    wrapper: Target | None = None
+    wrapper: str | None = None
     on_npu: Target | None = None
     column_major: Sequence[str] = ()
     backward: Target | None = None

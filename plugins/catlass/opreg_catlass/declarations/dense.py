@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from opreg_catlass.declarations.limits import FLOAT16_OUT, NO_FORMAT, NO_USE_NZ, depth_at_most
+from opreg_catlass.declarations.limits import FLOAT16_OUT, NO_FORMAT, NO_USE_NZ, depth_at_most, dtype_name
 from opreg_catlass.rows import FMT, USE_NZ, Row
 from opreg_core import Factory, Limit
 
@@ -12,9 +12,11 @@ _KERNELS = "opreg_catlass.kernels.dense"
 _SAMPLES = "opreg_catlass.samples.dense"
 _GRADIENTS = "opreg_catlass.kernels.gradients"
 
-_OPERANDS = """mat1 is (M, K), or (K, M) with transA; mat2 is (K, N), or (N, K) with transB. They share one of
-float16, bfloat16 and float32. The last two flags say that an operand's memory is in the NZ layout.
-The result is (M, N), accumulated in float32 and rounded once to outDType."""
+_OPERANDS = (
+    "mat1 is (M, K), or (K, M) with transA; mat2 is (K, N), or (N, K) with transB. They share one of "
+    "float16, bfloat16 and float32. The last two flags say that an operand's memory is in the NZ layout. "
+    "The result is (M, N), accumulated in float32 and rounded once to outDType."
+)
 
 
 def _plain(
@@ -31,7 +33,22 @@ def _plain(
         meta=f"{_KERNELS}:matmul_meta",
         samples=f"{_SAMPLES}:plain",
         limits=limits,
-        backward=None if activation else f"{_GRADIENTS}:matmul",
+        backward=Factory(f"{_GRADIENTS}:activated", activation) if activation else f"{_GRADIENTS}:matmul",
+    )
+
+
+def _batched(name: str, arch: int, out: str, flags: str) -> Row:
+    return Row(
+        name,
+        f"Tensor mat1, Tensor mat2, ScalarType outDType=torch.{out}, {flags}",
+        doc="Multiply two batches of matrices.\n\n"
+        "mat1 is (L, M, K) and mat2 is (L, K, N), in one float dtype; the flags act on the last two "
+        "dimensions, and a matrix is a batch of one. The result is (L, M, N), but (M, N) if L is 1.",
+        arch=arch,
+        kernel=f"{_KERNELS}:batched",
+        meta=f"{_KERNELS}:batched_meta",
+        samples=f"{_SAMPLES}:batched",
+        backward=f"{_GRADIENTS}:matmul",
     )
 
 
@@ -89,5 +106,43 @@ ROWS = (
         depth_at_most(512, "bfloat16", inferred=True),
         depth_at_most(256, "float32"),
         out="float16",
+    ),
+    Row(
+        "matmul_add",
+        f"Tensor mat1, Tensor mat2, Tensor x, ScalarType outDType=torch.float16, {FMT}",
+        doc=f"Add a product to x in place, and return x.\n\n{_OPERANDS} x has that shape and dtype.",
+        arch=2201,
+        kernel=f"{_KERNELS}:add",
+        meta=f"{_KERNELS}:add_meta",
+        samples=f"{_SAMPLES}:add",
+        overwrites="x",
+    ),
+    Row(
+        "matmul_bias",
+        f"Tensor mat1, Tensor mat2, Tensor bias, ScalarType outDType=torch.float16, {FMT}",
+        doc=f"Multiply two matrices and add bias, which is (N,), to every row.\n\n{_OPERANDS}",
+        arch=2201,
+        kernel=f"{_KERNELS}:biased",
+        meta=f"{_KERNELS}:biased_meta",
+        samples=f"{_SAMPLES}:biased",
+        limits=[Limit("bias has outDType", lambda call: dtype_name(call.bias) == dtype_name(call.outDType))],
+        backward=f"{_GRADIENTS}:biased",
+    ),
+    _batched("batched_matmul", 2201, "float16", USE_NZ),
+    _batched("ascend950_batched_matmul", 3510, "float32", FMT),
+    Row(
+        "strided_batched_matmul_tla",
+        f"Tensor mat1, Tensor mat2, ScalarType outDType=torch.float16, {FMT}, "
+        "bool batchTransA=False, bool batchTransB=False",
+        doc="Multiply two batches of matrices whose batch may be the second dimension.\n\n"
+        "mat1 is (L, M, K) and mat2 is (L, K, N), in one float dtype. batchTransA and batchTransB put an "
+        "operand's batch second; transA and transB swap its other two dimensions. The result is always "
+        "(L, M, N).",
+        arch=2201,
+        kernel=f"{_KERNELS}:strided_batched",
+        meta=f"{_KERNELS}:strided_batched_meta",
+        samples=f"{_SAMPLES}:strided_batched",
+        limits=[NO_FORMAT],
+        backward=f"{_GRADIENTS}:matmul",
     ),
 )

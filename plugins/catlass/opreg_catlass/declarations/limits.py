@@ -42,6 +42,20 @@ def depth_at_most(size: int, *dtypes: str, inferred: bool = False) -> Limit:
     )
 
 
+def scale_dtypes(token_scale: str, *, float32_out: bool = False) -> Limit:
+    """The dtypes that the dequantising kernels of architecture 2201 compile for."""
+
+    def holds(call: Any) -> bool:
+        scales, out = (
+            {dtype_name(call.scale), dtype_name(getattr(call, token_scale))},
+            dtype_name(call.outDType),
+        )
+        return scales in ({"float32"}, {out}) and (float32_out or out != "float32")
+
+    outs = "" if float32_out else ", which is float16 or bfloat16"
+    return Limit(f"both scales are float32, or both have outDType{outs}", holds, inferred=True)
+
+
 FLOAT16_OUT = dtype_is("outDType", "float16")
 NO_FORMAT = unset("formatA", "formatB")
 NO_USE_NZ = unset("useNzA", "useNzB")

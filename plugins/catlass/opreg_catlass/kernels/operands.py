@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from opreg_core import ArgumentError
+from opreg_core.maths import nz as nz_layout
 from opreg_core.maths.checks import expect_choice, expect_device, expect_dtype, expect_rank
 
 FLOATS = (torch.float16, torch.bfloat16, torch.float32)
@@ -47,11 +48,28 @@ def expect_floats(mat1: Tensor, mat2: Tensor, out_dtype: torch.dtype) -> None:
 def logical(matrix: Tensor, trans: bool, nz: bool = False) -> Tensor:
     """The matrix, or batch of them, that a checked operand stands for."""
     if nz:
-        *batch, rows, columns = matrix.shape
-        strips = matrix.reshape(*batch, columns // _strip(matrix), rows, _strip(matrix))
-        matrix = strips.transpose(-3, -2).reshape(matrix.shape)
+        matrix = nz_layout.decode(matrix, _strip(matrix))
     return matrix.mT if trans else matrix
 
 
+def logical_pair(
+    mat1: Tensor, mat2: Tensor, trans_a: bool, trans_b: bool, nz_a: bool = False, nz_b: bool = False
+) -> tuple[Tensor, Tensor]:
+    return logical(mat1, trans_a, nz_a), logical(mat2, trans_b, nz_b)
+
+
+def as_stored(matrix: Tensor, like: Tensor, trans: bool, nz: bool = False) -> Tensor:
+    """The inverse of `logical`, in the dtype of the operand `like`."""
+    matrix = (matrix.mT if trans else matrix).to(like.dtype)
+    return nz_layout.encode(matrix, _strip(like)) if nz else matrix
+
+
+def expect_unset(**flags: bool) -> None:
+    """For flags that the vendor leaves undefined and that have no natural meaning either."""
+    for name, flag in flags.items():
+        if flag:
+            raise ArgumentError(name, "be False, as the op defines no such layout", flag)
+
+
 def _strip(matrix: Tensor) -> int:
-    return 32 // matrix.element_size()
+    return nz_layout.strip_width(matrix.dtype)

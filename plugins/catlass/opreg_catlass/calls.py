@@ -1,0 +1,36 @@
+"""What each Python function does on the way to its op. Dynamo traces this."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from opreg_catlass import _torch, guard
+from opreg_core import ArgumentError
+
+
+def named_dtype(function: str, argument: str, value: object) -> torch.dtype:
+    """A dtype, from itself or from its name in any letter case."""
+    found = getattr(torch, value.lower(), None) if isinstance(value, str) else value
+    if not isinstance(found, torch.dtype):
+        expected = "be a torch.dtype or the name of one, such as 'bfloat16'"
+        raise ArgumentError(argument, expected, repr(value), function)
+    return found
+
+
+def namespace_for(function: str, /, **tensors: object) -> Any:
+    """The namespace whose op should serve a call: the guarded one where the vendor's kernel may run."""
+    on_npu = False
+    for name, tensor in tensors.items():
+        if isinstance(tensor, Tensor):
+            on_npu = on_npu or (not tensor.is_cpu and tensor.device.type == "npu")
+        elif not hasattr(tensor, "__torch_function__"):
+            raise ArgumentError(name, "be a tensor", type(tensor).__name__, function)
+    return torch.ops.catlass_guarded if on_npu and _needs_guard() else torch.ops.catlass
+
+
+@_torch.constant_in_traces
+def _needs_guard() -> bool:
+    return guard.install()

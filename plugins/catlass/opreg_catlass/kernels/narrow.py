@@ -1,0 +1,191 @@
+"""Matmuls whose operands are stored in fewer bits: int8 weights, int4, float8 and 2:4 sparse."""
+
+from __future__ import annotations
+
+import torch
+from torch import Tensor
+
+from opreg_catlass.kernels.dequant import expect_packed_scale, scaled_product, unpacked_scale
+from opreg_catlass.kernels.operands import (
+    FLOATS,
+    expect_matrices,
+    expect_unset,
+    logical,
+    logical_pair,
+    matrix_size,
+    product_size,
+)
+from opreg_core import ArgumentError
+from opreg_core.maths import nz
+from opreg_core.maths.checks import expect_choice, expect_device, expect_dtype, expect_shape
+from opreg_core.maths.matmul import int8_matmul, widened_matmul
+
+_W4A8_FACTOR = 1.5  # fixed in the vendor's kernel
+_INT4_STRIP = 64
+_INDEX_STRIP = 8
+
+
+def _check_operands(
+    mat1: Tensor, mat2: Tensor, first: tuple[torch.dtype, ...], second: tuple[torch.dtype, ...]
+) -> None:
+    expect_matrices(mat1, mat2)
+    expect_dtype("mat1", mat1, *first)
+    expect_dtype("mat2", mat2, *second)
+    expect_device(mat1.device, mat2=mat2)
+
+
+def _int4_values(packed: Tensor) -> Tensor:
+    """Each byte's two signed nibbles, the low one first."""
+    return torch.stack((packed << 4, packed), dim=-1).flatten(-2) >> 4
+
+
+def w8a16_meta(mat1: Tensor, mat2: Tensor, out_dtype: torch.dtype, *flags: bool) -> Tensor:
+    _check_operands(mat1, mat2, FLOATS, (torch.int8,))
+    expect_choice("outDType", out_dtype, FLOATS)
+    rows, _, columns = product_size(mat1, mat2, *flags)
+    return mat1.new_empty(rows, columns, dtype=out_dtype)
+
+
+def w8a16(mat1: Tensor, mat2: Tensor, out_dtype: torch.dtype, *flags: bool) -> Tensor:
+    out = w8a16_meta(mat1, mat2, out_dtype, *flags)
+    return out.copy_(widened_matmul(*logical_pair(mat1, mat2, *flags)))
+
+
+def w4a8_meta(
+    mat1: Tensor, mat2: Tensor, out_dtype: torch.dtype, trans_a: bool, trans_b: bool, nz_a: bool, nz_b: bool
+) -> Tensor:
+    _check_operands(mat1, mat2, (torch.int8,), (torch.int8,))
+    expect_choice("outDType", out_dtype, FLOATS)
+    expect_unset(transB=trans_b, formatB=nz_b)
+    rows, _, pairs = product_size(mat1, mat2, trans_a, False, nz_a)
+    return mat1.new_empty(rows, 2 * pairs, dtype=out_dtype)
+
+
+def w4a8(mat1: Tensor, mat2: Tensor, out_dtype: torch.dtype, *flags: bool) -> Tensor:
+    out = w4a8_meta(mat1, mat2, out_dtype, *flags)
+    a, b = logical_pair(mat1, mat2, *flags)
+    return out.copy_(int8_matmul(a, _int4_values(b), torch.float32).mul_(_W4A8_FACTOR))
+
+
+def fp8_meta(mat1: Tensor, mat2: Tensor, out_dtype: torch.dtype, *flags: bool) -> Tensor:
+    codes = (torch.int8, torch.uint8, torch.float8_e4m3fn)
+    _check_operands(mat1, mat2, codes, codes)
+    expect_choice("outDType", out_dtype, FLOATS)
+    rows, _, columns = product_size(mat1, mat2, *flags[:2])
+    return mat1.new_empty(rows, columns, dtype=out_dtype)
+
+
+def fp8(mat1: Tensor, mat2: Tensor, out_dtype: torch.dtype, *flags: bool) -> Tensor:
+    out = fp8_meta(mat1, mat2, out_dtype, *flags)
+    rows, depth, columns = product_size(mat1, mat2, *flags[:2])
+    # The vendor's kernel takes sizes from the transpose flags, but transposes nothing.
+    a, b = _e4m3_over_256(mat1).reshape(rows, depth), _e4m3_over_256(mat2).reshape(depth, columns)
+    return out.copy_(widened_matmul(a, b).mul_(256 * 256))
+
+
+def _e4m3_over_256(codes: Tensor) -> Tensor:
+    """Move the bits into a float16, whose exponent bias is 8 more. As on Ascend, NaN codes mean ±480."""
+    bits = codes.view(torch.int8).to(torch.int16) << 7
+    return bits.bitwise_and_(~0x4000).view(torch.float16)
+
+
+def w4a4_meta(
+    mat1: Tensor,
+    mat2: Tensor,
+    scale: Tensor,
+    token_scale: Tensor,
+    out_dtype: torch.dtype,
+    trans_a: bool,
+    trans_b: bool,
+) -> Tensor:
+    _check_operands(mat1, mat2, (torch.int8,), (torch.int8,))
+    expect_unset(transA=trans_a)
+    rows, depth, columns = mat1.shape[0], 2 * mat1.shape[1], 2 * mat2.shape[1]
+    expect_shape("mat2", mat2, (depth, "N / 2"))
+    lines, length = (columns, depth) if trans_b else (depth, columns)
+    if lines % nz.ROW_MULTIPLE != 0 or length % _INT4_STRIP != 0:
+        expected = "have {} a multiple of 16 and {} of 64, to be NZ".format(*("NK" if trans_b else "KN"))
+        raise ArgumentError("mat2", expected, f"K = {depth} and N = {columns}")
+    expect_packed_scale("scale", scale, columns, mat1.device)
+    expect_shape("per_token_scale", token_scale, (rows,))
+    expect_dtype("per_token_scale", token_scale, torch.float32)
+    expect_device(mat1.device, per_token_scale=token_scale)
+    return mat1.new_empty(rows, columns, dtype=torch.bfloat16)
+
+
+def w4a4(
+    mat1: Tensor,
+    mat2: Tensor,
+    scale: Tensor,
+    token_scale: Tensor,
+    out_dtype: torch.dtype,
+    trans_a: bool,
+    trans_b: bool,
+) -> Tensor:
+    out = w4a4_meta(mat1, mat2, scale, token_scale, out_dtype, trans_a, trans_b)
+    stored = mat2.reshape(out.shape[1], mat1.shape[1]) if trans_b else mat2
+    # A strip of 64 nibbles is one of 32 bytes, so the layout can be undone before unpacking.
+    b = logical(_int4_values(logical(stored, False, nz=True)), trans_b)
+    return out.copy_(scaled_product(_int4_values(mat1), b, unpacked_scale(scale), token_scale))
+
+
+def sparse_meta(
+    mat1: Tensor,
+    mat2: Tensor,
+    idx: Tensor,
+    out_dtype: torch.dtype,
+    trans_a: bool,
+    trans_b: bool,
+    nz_a: bool,
+    nz_b: bool,
+) -> Tensor:
+    _check_operands(mat1, mat2, (torch.int8,), (torch.int8,))
+    expect_choice("outDType", out_dtype, (torch.int32, torch.int64, *FLOATS))
+    expect_choice("transB", trans_b, (True,))
+    expect_unset(formatB=nz_b)
+    rows, depth = matrix_size("mat1", mat1, trans_a, nz_a)
+    if depth % 8 != 0:
+        raise ArgumentError("mat1", "have a K that is a multiple of 8", f"K = {depth}")
+    expect_shape("mat2", mat2, (depth // 2, "N"))
+    expect_dtype("idx", idx, torch.uint8, torch.int8)
+    expect_device(mat1.device, idx=idx)
+    strips, padded = _index_size(depth, mat2.shape[1])
+    if idx.numel() < strips * padded * _INDEX_STRIP:
+        expected = f"have {strips * padded * _INDEX_STRIP} bytes (N padded to 16, K to 64)"
+        raise ArgumentError("idx", expected, idx.numel())
+    return mat1.new_empty(rows, mat2.shape[1], dtype=out_dtype)
+
+
+def sparse(
+    mat1: Tensor,
+    mat2: Tensor,
+    idx: Tensor,
+    out_dtype: torch.dtype,
+    trans_a: bool,
+    trans_b: bool,
+    nz_a: bool,
+    nz_b: bool,
+) -> Tensor:
+    columns = sparse_meta(mat1, mat2, idx, out_dtype, trans_a, trans_b, nz_a, nz_b).shape[1]
+    quads = mat2.shape[0] // 2
+    codes = _sparse_codes(idx, 4 * quads, columns).view(columns, quads, 2)
+    if (codes == 3).any():
+        raise ArgumentError("idx", "hold 2-bit codes from 0 to 2", 3)
+    # int16, since a pair that names one position twice adds up there.
+    kept = mat2.reshape(columns, quads, 2).to(torch.int16)
+    positions = codes + torch.arange(2, device=idx.device)
+    dense = kept.new_zeros(columns, quads, 4).scatter_add_(2, positions, kept)
+    return int8_matmul(logical(mat1, trans_a, nz_a), dense.flatten(1).mT, out_dtype)
+
+
+def _index_size(depth: int, columns: int) -> tuple[int, int]:
+    """How many strips the index has, and how many rows each."""
+    return (depth + 63) // 64, (columns + 15) // 16 * 16
+
+
+def _sparse_codes(idx: Tensor, depth: int, columns: int) -> Tensor:
+    """The 2-bit code of each kept value, as (N, K / 8, 4)."""
+    strips, padded = _index_size(depth, columns)
+    tiled = idx.reshape(-1)[: strips * padded * _INDEX_STRIP].view(strips, padded, _INDEX_STRIP)
+    packed = nz.untile(tiled)[:columns, : depth // 8]
+    return torch.stack([packed >> shift for shift in (0, 2, 4, 6)], dim=-1) & 3

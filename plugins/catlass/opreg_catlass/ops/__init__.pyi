@@ -1,0 +1,1 @@
+from opreg_catlass import *  # noqa: F403
