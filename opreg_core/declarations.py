@@ -17,7 +17,7 @@ class Limit:
     `text` states the demand. `holds(call)` tests it, where `call` has each argument as an attribute
     (under its `Op.arg_names` name, if any) with defaults filled in; without `holds`, no call passes.
     `on` and `unless_on` are globs over chip names that say where the limit applies. An `inferred`
-    limit is a deduction and not a documented fact.
+    limit is a deduction and not a documented fact. `got(call)` adds the offending value to a refusal.
     """
 
     text: str
@@ -26,6 +26,7 @@ class Limit:
     on: Sequence[str] = ("*",)
     unless_on: Sequence[str] = ()
     inferred: bool = False
+    got: Callable[[Any], object] | None = None
 
 
 @dataclass(frozen=True)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from fnmatch import fnmatchcase
 from types import SimpleNamespace
 from typing import Any
@@ -36,4 +37,8 @@ def broken_limits(entry: Entry, chip: str, arguments: Mapping[str, Any]) -> list
         return [reason if isinstance(reason, Limit) else Limit(str(reason)) for reason in reasons]
     call = SimpleNamespace()
     vars(call).update(zip(entry.op.arg_names or arguments, arguments.values(), strict=True))
-    return [limit for limit in limits if applies(limit, chip) and not (limit.holds and limit.holds(call))]
+    return [
+        replace(limit, text=f"{limit.text}, but got {limit.got(call)}") if limit.got else limit
+        for limit in limits
+        if applies(limit, chip) and not (limit.holds and limit.holds(call))
+    ]
