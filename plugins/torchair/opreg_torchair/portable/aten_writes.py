@@ -1,0 +1,113 @@
+"""Turns the functional form of an assignment such as `cache[layer, slots] = keys` back into a write.
+
+Functionalization computes the new value of the view, and then one new value for each tensor on the way
+from that view to its base. Where the old base is no longer needed, one write to the view does it all.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+import torch
+from torch.fx import Node
+
+from opreg_torchair import _torch
+from opreg_torchair.portable.memory import Memory, value_of
+
+aten = torch.ops.aten
+
+# Each takes (base, new value of the view, *the view's arguments).
+_VIEW_OF_SCATTER = {
+    aten.select_scatter.default: aten.select.int,
+    aten.slice_scatter.default: aten.slice.Tensor,
+    aten.diagonal_scatter.default: aten.diagonal.default,
+}
+_RESHAPES = {
+    aten.view.default,
+    aten.alias.default,
+    aten.unsqueeze.default,
+    aten.squeeze.default,
+    aten.squeeze.dim,
+    aten.squeeze.dims,
+}
+_OWN_INVERSES = {aten.t.default, aten.transpose.int}
+# These copy a whole tensor to change a part of it, so they are worth restoring on temporaries too.
+_PARTIAL_WRITES = {aten.index_put, aten.index_copy, aten.index_add, aten.index_fill, aten.scatter}
+
+
+def restore_aten_write(node: Node, memory: Memory) -> None:
+    view_op = _VIEW_OF_SCATTER.get(node.target)
+    in_place = _torch.in_place_variant(node.target)
+    written = node.args[0] if node.args else None
+    if not (view_op or in_place) or not isinstance(written, Node) or not _same_type(written, node):
+        return
+    base, chain = _way_to_base(written, node)
+    worthwhile = view_op or len(chain) > 1 or _torch.packet(node.target) in _PARTIAL_WRITES
+    if not (worthwhile or memory.holds_input(base)) or not _torch.same_dense_layout(
+        value_of(base), value_of(chain[-1])
+    ):
+        return
+    sources: list[Node] = []
+    torch.fx.map_arg((node.args[1:], node.kwargs), sources.append)
+    if any(memory.shared(base, source) for source in sources):
+        return
+    if not memory.may_overwrite(base, chain[-1], node, spared=chain):
+        return
+
+    graph = node.graph
+    with graph.inserting_before(node):
+        if view_op:
+            view = graph.call_function(view_op, (written, *node.args[2:]), node.kwargs)
+            created = [view, graph.call_function(aten.copy_.default, (view, node.args[1]))]
+        else:
+            created = [graph.call_function(in_place, node.args, node.kwargs)]
+    memory.adopt(created, at=node)
+    memory.replace(chain[-1], base)
+    for link in reversed(chain):
+        graph.erase_node(link)
+
+
+def _way_to_base(view: Node, new_value: Node) -> tuple[Node, list[Node]]:
+    """Climb from a view towards its base while the graph does nothing but carry the new value there."""
+    chain = [new_value]
+    while len(chain[-1].users) == 1 and _torch.is_view_op(view.target):
+        (step,) = chain[-1].users
+        if not _undoes(step, view, chain[-1]):
+            break
+        chain.append(step)
+        view = view.all_input_nodes[0]
+    return view, chain
+
+
+def _undoes(step: Node, view: Node, new_value: Node) -> bool:
+    parent = view.all_input_nodes[0]
+    if _VIEW_OF_SCATTER.get(step.target) is view.target:
+        same_part = step.args[2:] == view.args[1:] and step.kwargs == view.kwargs
+        return same_part and step.args[1] is new_value and _same_view(step.args[0], parent)
+    if view.target in _OWN_INVERSES:
+        return step.target is view.target and step.args[1:] == view.args[1:]
+    if view.target is aten.permute.default and step.target is view.target:
+        there: Any = view.args[1]
+        back: Any = step.args[1]
+        return [there[dim] % len(there) for dim in back] == list(range(len(there)))
+    return view.target in _RESHAPES and step.target in _RESHAPES and _same_type(step, parent)
+
+
+def _same_view(first: Any, second: Any) -> bool:
+    """Functionalization makes a view again each time that it needs one."""
+    if first is second:
+        return True
+    return (
+        _torch.is_view_op(first.target)
+        and (first.target, first.args[1:], first.kwargs) == (second.target, second.args[1:], second.kwargs)
+        and _same_view(first.args[0], second.args[0])
+    )
+
+
+def _same_type(first: Node, second: Node) -> bool:
+    one, other = value_of(first), value_of(second)
+    if not (isinstance(one, torch.Tensor) and isinstance(other, torch.Tensor)):
+        return False
+    return (one.dtype, one.device) == (other.dtype, other.device) and _torch.surely_equal(
+        one.shape, other.shape
+    )

@@ -1,0 +1,242 @@
+"""The portable path gives eager's results for every way of writing, and copies no cache."""
+
+import pytest
+import torch
+import torchair_toy_ops
+from torch.utils._pytree import tree_leaves
+
+import opreg
+
+toy = torch.ops.toy
+ROWS = torch.tensor([3, 0])
+
+
+@pytest.fixture(scope="module", autouse=True)
+def toy_plugin():
+    handle = opreg.register_plugin(torchair_toy_ops, name="toy")
+    yield
+    torch.compiler.reset()
+    handle.undo()
+
+
+@pytest.fixture(autouse=True)
+def fresh_compiler():
+    torch.compiler.reset()
+
+
+def numbers(*shape):
+    return torch.randn(*shape, generator=torch.Generator().manual_seed(sum(shape)))
+
+
+def compiled(function, **settings):
+    return torch.compile(function, backend="opreg", fullgraph=True, **settings)
+
+
+def assert_like_eager(function, make_inputs, fast=None):
+    ours, theirs = make_inputs(), make_inputs()
+    got, expected = (fast or compiled(function))(*ours), function(*theirs)
+    torch.testing.assert_close(got, expected, rtol=0, atol=0)
+    for mine, reference in zip(ours, theirs, strict=True):
+        torch.testing.assert_close(whole_storage(mine), whole_storage(reference), rtol=0, atol=0)
+    assert sharing(got, ours) == sharing(expected, theirs)
+
+
+def whole_storage(tensor):
+    return tensor.new_empty(0).set_(tensor.untyped_storage())
+
+
+def sharing(results, inputs):
+    tensors = [*inputs, *(leaf for leaf in tree_leaves(results) if leaf is not None)]
+    pointers = [tensor.untyped_storage().data_ptr() for tensor in tensors]
+    return [pointers.index(pointer) for pointer in pointers]
+
+
+def op_write(cache, x):
+    toy.store(cache, ROWS, x)
+    return cache.sum()
+
+
+def op_write_to_views(cache, x):
+    toy.bump(cache[1])
+    toy.bump(cache[2:4], 3.0)
+    toy.bump(cache.view(-1, 2)[1:5].t())
+    toy.swap(cache[0], cache[4])
+
+
+def old_value_read_later(cache, x):
+    old = cache[3].clone()
+    toy.store(cache, ROWS, x)
+    return old + cache[3]
+
+
+def view_read_later(cache, x):
+    row = cache[3]
+    toy.store(cache, ROWS, x)
+    return row * 2, row
+
+
+def results_and_lists(cache, x):
+    toy.bump_all([cache[0], x], cache[1])
+    toy.bump_all([cache])
+    return toy.bump_and_sum(cache)
+
+
+def twins(cache, x):
+    toy.secret_bump(cache)
+    return toy.double.out(x, out=cache[1:3])
+
+
+def reads_what_it_writes(cache, x):
+    return toy.double.out(cache, out=cache)
+
+
+def op_write_to_temporary(cache, x):
+    both = x * 2
+    before = both + 1
+    toy.bump(both[0])
+    toy.bump(both[1])
+    return before, both
+
+
+def assignments(cache, x):
+    cache[ROWS] = x
+    cache[1:3] = x
+    cache[4, 1:3, 0] = x[0, :2, 1]
+    cache.view(-1, 4)[ROWS] = x[0, :2]
+    cache[2].index_copy_(0, ROWS, x[1, :2])
+    cache.transpose(0, 1)[1].mul_(2)
+    cache.permute(2, 0, 1)[0, 1:] += 1
+    cache[1].diagonal().zero_()
+    return cache[0] + 1
+
+
+def mixed_writes(cache, x):
+    cache.mul_(2)
+    toy.bump(cache[1])
+    cache[0] = x[0]
+    toy.store(cache, ROWS, x)
+    return cache
+
+
+IN_PLACE = [
+    op_write,
+    op_write_to_views,
+    old_value_read_later,
+    view_read_later,
+    results_and_lists,
+    twins,
+    op_write_to_temporary,
+    assignments,
+    mixed_writes,
+]
+
+
+def functional_form_keeps_its_input(cache, x):
+    return cache.index_put((ROWS,), x), cache.select_scatter(x[0], 0, 1)
+
+
+def result_outlives_a_later_write(cache, x):
+    doubled = cache * 2
+    cache.copy_(doubled)
+    tripled = cache * 3
+    cache.fill_(1)
+    return doubled, tripled
+
+
+def overlapping_assignment(cache, x):
+    cache[1:] = cache[:-1] * 1
+    cache[0] = cache[2]
+    cache.copy_(cache.flip(0))
+
+
+def exchange(cache, x):
+    kept = x.clone()
+    x.copy_(cache[:2])
+    cache[:2] = kept
+
+
+def expanded_temporary(cache, x):
+    return x[:1].mul(2).expand(6, 4, 4).index_put((ROWS,), x)
+
+
+OTHERS = [
+    reads_what_it_writes,
+    functional_form_keeps_its_input,
+    result_outlives_a_later_write,
+    overlapping_assignment,
+    exchange,
+    expanded_temporary,
+]
+
+
+@pytest.mark.parametrize("function", IN_PLACE + OTHERS)
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_writes_match_eager(function, dynamic):
+    fast = compiled(function, dynamic=dynamic)
+    for blocks in (6, 7) if dynamic and function is not expanded_temporary else (6,):
+        assert_like_eager(function, lambda n=blocks: (numbers(n, 4, 4), numbers(2, 4, 4)), fast)
+
+
+@pytest.mark.parametrize("function", IN_PLACE)
+def test_no_write_copies_the_cache(function):
+    cache, x = numbers(4096, 4, 4), numbers(2, 4, 4)
+    with torch.inference_mode():
+        fast = compiled(function)
+        fast(cache, x)
+        with torch.profiler.profile(profile_memory=True) as profile:
+            fast(cache, x)
+    assert 0 <= max(event.cpu_memory_usage for event in profile.events()) < cache.nbytes / 2
+
+
+def test_the_kernel_is_given_the_cache_itself():
+    cache = numbers(6, 4, 4)
+    compiled(op_write)(cache, numbers(2, 4, 4))
+    assert torchair_toy_ops.written_pointers[-1] == cache.data_ptr()
+
+
+@pytest.mark.parametrize("function", [op_write_to_views, twins, mixed_writes])
+@pytest.mark.parametrize("layers", [(0, 1), (2, 0, 1)])
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_one_graph_serves_each_layer_of_a_stacked_cache(function, layers, dynamic):
+    fast = compiled(function, dynamic=dynamic)
+    for layer in layers:
+        assert_like_eager(function, lambda n=layer: (numbers(3, 6, 4, 4)[n], numbers(2, 4, 4)), fast)
+
+
+ALIASES = {
+    "the same tensor": lambda base: (base, base),
+    "overlapping": lambda base: (base[:4], base[2:]),
+    "disjoint": lambda base: (base[:3], base[3:]),
+    "interleaved": lambda base: (base[:, :2], base[:, 2:]),
+}
+
+
+@pytest.mark.parametrize("views", ALIASES.values(), ids=ALIASES)
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_aliased_inputs(views, dynamic):
+    def function(a, b):
+        toy.bump(a)
+        seen = b * 1
+        toy.bump(b[1:], 2.0)
+        return seen, a + b
+
+    assert_like_eager(function, lambda: views(numbers(6, 4)), compiled(function, dynamic=dynamic))
+
+
+def test_training_graph_with_a_cache_write():
+    def step(weight, cache, x):
+        before = (cache[3].clone() * weight).sum()
+        hidden = toy.double(x * weight)
+        toy.store(cache, ROWS, hidden.detach())
+        hidden[0] = hidden[1] * weight
+        return before + (hidden.sin() * cache[:2].clone()).sum()
+
+    outcomes = []
+    for function in (step, compiled(step)):
+        weight, cache = numbers(4, 4).requires_grad_(), numbers(6, 4, 4)
+        loss = function(weight, cache, numbers(2, 4, 4))
+        assert torchair_toy_ops.written_pointers[-1] == cache.data_ptr()
+        cache.add_(1)
+        loss.backward()
+        outcomes.append((loss, weight.grad, cache))
+    torch.testing.assert_close(*outcomes)
