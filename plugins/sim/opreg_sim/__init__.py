@@ -1,1 +1,15 @@
-"""A simulated npu device over host memory, as an opreg plugin."""
+"""A simulated npu device over host memory, as an opreg plugin. Importing it changes nothing."""
+
+from opreg_sim.activation import current_chip, enable, is_enabled
+from opreg_sim.errors import CaptureError, LimitError, LimitWarning, NotSimulatedError, SimulatorError
+
+__all__ = [
+    "CaptureError",
+    "LimitError",
+    "LimitWarning",
+    "NotSimulatedError",
+    "SimulatorError",
+    "current_chip",
+    "enable",
+    "is_enabled",
+]

@@ -1,0 +1,145 @@
+"""Every private torch API that the simulator uses, so that a new torch has one place to break."""
+
+from __future__ import annotations
+
+import ctypes
+from collections.abc import Callable, Sequence
+from functools import partial, reduce, wraps
+from types import ModuleType
+from typing import Any, TypeVar
+
+import torch
+from torch import Tensor, UntypedStorage
+from torch.utils import backend_registration
+from torch.utils._pytree import tree_leaves, tree_map_only
+
+__all__ = ["tree_leaves", "tree_map_only"]
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+_C: Any = torch._C
+
+DEVICE_KEY = "PrivateUse1"
+AUTOGRAD_KEY = "AutogradPrivateUse1"
+AUTOCAST_KEY = "AutocastPrivateUse1"
+
+
+def _key_set(*names: str) -> Any:
+    return reduce(
+        lambda left, right: left | right, (_C.DispatchKeySet(getattr(_C.DispatchKey, n)) for n in names)
+    )
+
+
+CPU_KEYS = _key_set("CPU")
+_CALLERS_KEYS = _key_set(
+    "AutocastCPU", AUTOCAST_KEY, "Python", "PythonTLSSnapshot", "AutogradFunctionality", "ADInplaceOrView"
+)
+
+no_torch_function = _C.DisableTorchFunction
+below_callers_modes = partial(_C._ExcludeDispatchKeyGuard, _CALLERS_KEYS)
+no_autocast = partial(_C._ExcludeDispatchKeyGuard, _key_set(AUTOCAST_KEY))
+storage_over: Callable[[int, torch.device, int], UntypedStorage] = _C._construct_storage_from_data_pointer
+set_conj: Callable[[Tensor, bool], None] = _C._set_conj
+set_neg: Callable[[Tensor, bool], None] = _C._set_neg
+extension_device_name: Callable[[], str] = _C._get_privateuse1_backend_name
+
+_set_storage = torch.ops.aten.set_.source_Storage_storage_offset._handle.redispatch_boxed
+
+
+def missing_feature() -> str | None:
+    """What this torch lacks for a device written in Python, if anything."""
+    if not hasattr(_C, "_acc"):
+        return "devices written in Python"
+    if not hasattr(UntypedStorage, "_swap_data_ptr_"):
+        return "a way to move a storage's memory"
+    return None
+
+
+def blank_device_tensor(dtype: torch.dtype) -> Tensor:
+    tensor: Tensor = _C._acc.create_empty_tensor((0,), dtype)
+    return tensor
+
+
+def lay_over(tensor: Tensor, storage: UntypedStorage, like: Tensor) -> None:
+    """Make a device tensor a view of `storage` with the geometry of `like`. The CPU's kernel reads no data."""
+    _set_storage(CPU_KEYS, tensor, storage, like.storage_offset(), like.shape, like.stride())
+
+
+def move_storage(storage: UntypedStorage, address: int, size: int) -> None:
+    # torch swaps only with an empty storage or one of the same size.
+    for other in (storage_over(0, storage.device, 0), storage_over(address, storage.device, size)):
+        storage._swap_data_ptr_(other)
+
+
+def on_cpu_key(op: Any) -> Callable[..., Any]:
+    """The CPU kernel of an op, to run on the device's own tensors."""
+    return partial(op._handle.redispatch_boxed, CPU_KEYS)
+
+
+def direct(op: Any) -> Callable[..., Any]:
+    """An overload without its Python wrapper."""
+    function: Callable[..., Any] = op._op
+    return function
+
+
+def arguments_of(op: Any) -> Sequence[Any]:
+    arguments: Sequence[Any] = op._schema.arguments
+    return arguments
+
+
+def takes_numbers_as_tensors(op: Any) -> bool:
+    return op.namespace == "aten" and bool(_C._should_allow_numbers_as_tensors(op._opname))
+
+
+def aten_ops_with_kernel(key: str) -> set[str]:
+    names = _C._dispatch_get_registrations_for_dispatch_key(key)
+    return {name.removeprefix("aten::") for name in names if name.startswith("aten::")}
+
+
+def has_cpu_kernel(op: Any) -> bool:
+    return bool(_C._dispatch_has_computed_kernel_for_dispatch_key(op.name(), "CPU"))
+
+
+def aten_op(name: str) -> Any:
+    packet, _, overload = name.partition(".")
+    return getattr(getattr(torch.ops.aten, packet), overload or "default")
+
+
+def hide_from_dynamo(function: F) -> F:
+    """Keep Dynamo out of a function and all that it calls, without importing Dynamo."""
+    frames = _C._dynamo.eval_frame
+    strategy = frames._FrameExecStrategy(frames._FrameAction.SKIP, frames._FrameAction.SKIP)
+    frames.set_code_exec_strategy(function.__code__, strategy)
+    return function
+
+
+def claim_device_slot(name: str, module: ModuleType) -> None:
+    """Register the device. torch asks the guard for its type even while an error is on its way out of a
+    backward hook, and aborts if that call fails. So the guard sets the error aside for the engine's caller."""
+    set_aside: list[BaseException] = []
+    device_type = _C._autograd.DeviceType.PrivateUse1
+    raise_pending_error = ctypes.pythonapi.PyErr_Occurred
+
+    class Guard(_C._acc.DeviceGuard):  # type: ignore[misc]
+        @hide_from_dynamo
+        def type_(self) -> Any:
+            try:
+                raise_pending_error()
+            except BaseException as error:
+                set_aside.append(error)
+            return device_type
+
+    run_backward = torch.autograd.graph._engine_run_backward
+
+    @wraps(run_backward)
+    def run_backward_and_reraise(*args: Any, **kwargs: Any) -> Any:
+        try:
+            return run_backward(*args, **kwargs)
+        except SystemError:
+            if not set_aside:
+                raise
+        raise set_aside.pop()
+
+    vars(torch.autograd)["_engine_run_backward"] = run_backward_and_reraise
+    vars(torch.autograd.graph)["_engine_run_backward"] = run_backward_and_reraise
+    backend_registration._setup_privateuseone_for_python_backend(name, module, device_guard=Guard())

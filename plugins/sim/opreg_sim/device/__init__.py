@@ -1,0 +1,36 @@
+"""The device itself: plain tensors on torch's extension key, whose memory is the host's."""
+
+from __future__ import annotations
+
+import sys
+from types import ModuleType
+
+import torch
+
+from opreg_sim import _torch
+from opreg_sim.activation import AUTOLOAD
+from opreg_sim.device import kernels
+from opreg_sim.errors import SimulatorError
+
+_FREE_SLOT = "privateuseone"
+
+
+def require_free_slot() -> None:
+    if feature := _torch.missing_feature():
+        raise SimulatorError(
+            f"The simulator needs torch 2.13 or newer: torch {torch.__version__} lacks {feature}."
+        )
+    holder = _torch.extension_device_name()
+    if holder != _FREE_SLOT or hasattr(torch, _FREE_SLOT):
+        culprit = "torch_npu" if "torch_npu" in sys.modules else "another backend"
+        raise SimulatorError(
+            f"torch has one slot for a further device, and {culprit} has taken it as {holder!r}. "
+            f"Run the program with `opreg simulate`, or set {AUTOLOAD}=0 and call opreg_sim.enable() "
+            f"before {culprit} is imported."
+        )
+
+
+def install(module: ModuleType) -> None:
+    """Claim the slot, with `module` as `torch.npu`."""
+    _torch.claim_device_slot("npu", module)
+    kernels.register()

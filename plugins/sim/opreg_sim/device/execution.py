@@ -1,0 +1,105 @@
+"""Runs one call: host views of the arguments go to the CPU's kernel, and its results come back wrapped."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor, UntypedStorage
+
+from opreg_sim import _torch
+from opreg_sim.device.memory import CPU, NPU, device_storage, device_view, follow_host, host_view, is_npu
+from opreg_sim.device.plans import Plan
+from opreg_sim.errors import SimulatorError
+
+
+def execute(plan: Plan, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+    with _torch.no_torch_function(), _torch.below_callers_modes():
+        call = Call(plan, args, kwargs)
+        return call.run()
+
+
+class Call:
+    """One call's arguments as the host sees them. It holds no cycle, so tensors are freed promptly."""
+
+    __slots__ = ("args", "kwargs", "leaves_device", "plan", "views", "written")
+
+    def __init__(self, plan: Plan, args: Sequence[Any], kwargs: Mapping[str, Any]) -> None:
+        self.plan = plan
+        self.leaves_device = False
+        # Pairs of a caller's tensor and its host view.
+        self.views: list[tuple[Tensor, Tensor]] = []
+        self.written: list[tuple[Tensor, Tensor]] = []
+        self.args = list(map(self._lower, plan.names, args))
+        self.kwargs = {name: self._lower(name, value) for name, value in kwargs.items()}
+
+    def run(self) -> Any:
+        try:
+            result = self.plan.compute(*self.args, **self.kwargs)
+        finally:
+            # Even a kernel that fails may have resized its output.
+            for tensor, view in self.written:
+                _follow(tensor, view)
+        return result if self.leaves_device else self._lift(result)
+
+    def _lower(self, name: str, value: Any) -> Any:
+        if isinstance(value, Tensor):
+            if value.device != NPU:
+                return self._foreign(name, value)
+            for tensor, view in self.views:
+                # Kernels may compare their arguments by identity.
+                if tensor is value:
+                    break
+            else:
+                view = host_view(value)
+                self.views.append((value, view))
+            if name in self.plan.written:
+                self.written.append((value, view))
+            return view
+        if type(value) is list and value and type(value[0]) is not int:
+            return [self._lower(name, item) for item in value]
+        if type(value) is torch.device:
+            if is_npu(value):
+                return CPU
+            self.leaves_device = True
+        return value
+
+    def _foreign(self, name: str, tensor: Tensor) -> Tensor:
+        plan = self.plan
+        is_scalar = tensor.dim() == 0 and name not in plan.written
+        if not (tensor.is_cpu and (is_scalar or name in plan.may_be_on_host)):
+            raise SimulatorError(
+                "Expected all tensors to be on the same device, but found at least two devices, "
+                f"{NPU} and {tensor.device}! (argument {name!r} of {plan.name} is on {tensor.device})"
+            )
+        if name in plan.written:
+            self.views.append((tensor, tensor))
+            self.leaves_device = plan.name == "aten::copy_"
+        return tensor
+
+    def _lift(self, result: Any) -> Any:
+        if isinstance(result, Tensor):
+            for tensor, view in self.views:
+                if view is result:
+                    return tensor
+            lifted = device_view(result, self._storage_over(result.untyped_storage()))
+            self.views.append((lifted, result))
+            return lifted
+        if isinstance(result, tuple | list):
+            lifted_items = [self._lift(item) for item in result]
+            return lifted_items if isinstance(result, list) else tuple(lifted_items)
+        return result
+
+    def _storage_over(self, host: UntypedStorage) -> UntypedStorage:
+        for tensor, view in self.views:
+            if view.untyped_storage() is host and tensor is not view:
+                return tensor.untyped_storage()
+        return device_storage(host)
+
+
+def _follow(tensor: Tensor, view: Tensor) -> None:
+    storage = tensor.untyped_storage()
+    follow_host(storage)
+    if tensor.shape != view.shape or tensor.stride() != view.stride():
+        _torch.lay_over(tensor, storage, view)

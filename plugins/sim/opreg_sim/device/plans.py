@@ -1,0 +1,123 @@
+"""What running an op on the host takes, worked out once from its schema."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable, Collection
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from opreg_sim import _torch
+from opreg_sim.errors import NotSimulatedError, not_simulated
+
+Function = Callable[..., Any]
+
+generator = torch.Generator()
+_generator_lock = threading.RLock()
+
+_HALVES = (torch.float16, torch.bfloat16)
+_PRODUCTS = {"aten::mm", "aten::bmm", "aten::addmm", "aten::baddbmm"}
+_WIDEST = {bool: torch.bool, int: torch.int64, float: torch.float64, complex: torch.complex128}
+# The arguments of torch's own ops that may be on the host, besides scalars and lists of indices.
+_HOST_ARGUMENTS = {
+    "aten::copy_": ("self", "src"),
+    "aten::_to_copy": ("self",),
+    "aten::_ctc_loss.Tensor": ("input_lengths", "target_lengths"),
+    "aten::_ctc_loss_backward.Tensor": ("input_lengths", "target_lengths"),
+}
+
+
+@dataclass(frozen=True)
+class Plan:
+    """`compute` takes host tensors. `names` are all arguments in order; the other sets hold some of them."""
+
+    name: str
+    compute: Function
+    names: tuple[str, ...]
+    written: Collection[str]
+    may_be_on_host: Collection[str]
+    reads_values: bool = False
+
+
+def plan_for(op: Any) -> Plan:
+    name, arguments = op.name(), _torch.arguments_of(op)
+    if not _torch.has_cpu_kernel(op):
+        raise NotSimulatedError(f"{not_simulated(name)}: it has no CPU kernel to run in its place.")
+    names = tuple(argument.name for argument in arguments)
+    types = [str(argument.type) for argument in arguments]
+    compute = _torch.direct(op)
+    if name in _PRODUCTS:
+        compute = partial(_multiply_widened, compute)
+    if torch.Tag.nondeterministic_seeded in op.tags:
+        compute = _drawing(op, names)
+    if op.namespace == "aten":
+        index_lists = [
+            name for name, kind in zip(names, types, strict=True) if kind == "List[Optional[Tensor]]"
+        ]
+        on_host = (*_HOST_ARGUMENTS.get(name, ()), *index_lists)
+        places = [place for place, kind in enumerate(types) if kind == "Tensor"]
+        if len(places) > 1 and not _torch.takes_numbers_as_tensors(op):
+            compute = partial(_with_numbers_as_tensors, compute, places)
+    else:
+        # Only the op itself knows which of its tensors belong on the host.
+        on_host = names
+    written = [
+        argument.name for argument in arguments if argument.alias_info and argument.alias_info.is_write
+    ]
+    reads_values = torch.Tag.data_dependent_output in op.tags or torch.Tag.dynamic_output_shape in op.tags
+    return Plan(name, compute, names, frozenset(written), frozenset(on_host), reads_values)
+
+
+def _multiply_widened(product: Function, /, *operands: Tensor, **scales: Any) -> Any:
+    """Most CPUs have no fast product of halves."""
+    dtype = operands[0].dtype
+    if dtype not in _HALVES or any(operand.dtype != dtype for operand in operands):
+        return product(*operands, **scales)
+    return product(*(operand.float() for operand in operands), **scales).to(dtype)
+
+
+def _with_numbers_as_tensors(compute: Function, places: list[int], /, *args: Any, **kwargs: Any) -> Any:
+    """The scalar in `x % 2` reaches a Python kernel as a number, which most overloads do not take back."""
+    for place in places:
+        if place < len(args) and type(number := args[place]) in _WIDEST:
+            other = next((value for value in args if isinstance(value, Tensor)), number)
+            scalar = torch.tensor(number, dtype=_WIDEST[type(number)], device="cpu")
+            promoted = torch.result_type(other, number)
+            if torch.result_type(other, scalar) != promoted:
+                scalar = scalar.to(promoted)
+            args = (*args[:place], scalar, *args[place + 1 :])
+    return compute(*args, **kwargs)
+
+
+def _drawing(op: Any, names: tuple[str, ...]) -> Function:
+    """The op, drawing from the device's generator unless the call brings its own."""
+    if "generator" in names:
+        return partial(_draw_by_argument, _torch.direct(op), names.index("generator"))
+    siblings = (getattr(op.overloadpacket, overload) for overload in op.overloadpacket.overloads())
+    for sibling in siblings:
+        theirs = [argument.name for argument in _torch.arguments_of(sibling)]
+        if "generator" in theirs and tuple(name for name in theirs if name != "generator") == names:
+            return partial(_torch.direct(sibling), generator=generator)
+    return partial(_draw_by_swapping, _torch.direct(op))
+
+
+def _draw_by_argument(draw: Function, place: int, /, *args: Any, **kwargs: Any) -> Any:
+    if place >= len(args) and kwargs.get("generator") is None:
+        kwargs["generator"] = generator
+    return draw(*args, **kwargs)
+
+
+def _draw_by_swapping(draw: Function, /, *args: Any, **kwargs: Any) -> Any:
+    host = torch.default_generator
+    with _generator_lock:
+        saved = host.get_state()
+        host.set_state(generator.get_state())
+        try:
+            return draw(*args, **kwargs)
+        finally:
+            generator.set_state(host.get_state())
+            host.set_state(saved)

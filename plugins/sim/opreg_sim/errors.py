@@ -1,0 +1,29 @@
+"""What the simulator raises and warns."""
+
+from __future__ import annotations
+
+from opreg_core.errors import OpregError, OpregWarning
+
+
+class SimulatorError(OpregError):
+    """The simulator cannot start, or the device refuses a call."""
+
+
+class NotSimulatedError(SimulatorError, NotImplementedError):
+    """The program needs a part of the Ascend stack that the simulator does not have."""
+
+
+class CaptureError(SimulatorError):
+    """A graph is captured, updated or replayed in a way that the hardware does not allow."""
+
+
+class LimitError(SimulatorError):
+    """The simulated chip would refuse this call."""
+
+
+class LimitWarning(OpregWarning):
+    """The simulated chip would probably refuse this call: the limit is inferred, not documented."""
+
+
+def not_simulated(what: str) -> str:
+    return f"{what} is not simulated by opreg-sim"
