@@ -1,5 +1,5 @@
 """The families beyond the classic matmuls: attention, MX formats, convolutions and fused epilogues."""
 
-from opreg_catlass.rows import Row
+from opreg_catlass.declarations import attention, conv, fused, mx
 
-ROWS: tuple[Row, ...] = ()
+ROWS = (*attention.ROWS, *conv.ROWS, *mx.ROWS, *fused.ROWS)

@@ -1,0 +1,103 @@
+"""The MX number formats: FP8 and FP4 elements that share a power-of-two scale in blocks of 32.
+
+Decoding works on bits, because torch's own casts are slow on a CPU and missing on some devices.
+"""
+
+from __future__ import annotations
+
+import torch
+from torch import Tensor
+from torch.nn.functional import pad
+
+BLOCK = 32
+FP8 = (torch.float8_e4m3fn, torch.float8_e5m2)
+FP4_EMAX = 2
+FP8_EMAX = {torch.float8_e4m3fn: 8, torch.float8_e5m2: 15}
+
+_EXPONENT = 0x7F800000
+_FRACTION = 0x007FFFFF
+_FP4_VALUES = [sign * size for sign in (1.0, -1.0) for size in (0, 0.5, 1, 1.5, 2, 3, 4, 6)]
+_FP4_PAIRS = torch.tensor(
+    [value for high in _FP4_VALUES for low in _FP4_VALUES for value in (low, high)],
+    dtype=torch.float32,
+    device="cpu",
+).view(torch.int64)
+
+
+def cdiv(count: int, size: int) -> int:
+    return (count + size - 1) // size
+
+
+def is_fp4(tensor: Tensor) -> bool:
+    # By name, because torch 2.7 lacks the dtype.
+    return str(tensor.dtype) == "torch.float4_e2m1fn_x2"
+
+
+def decode_scales(scales: Tensor) -> Tensor:
+    """e8m0 bytes as float32: byte b is 2 ** (b - 127), and 255 is NaN."""
+    codes = scales.view(torch.uint8).int()
+    # The top fraction bit turns the two ends, 0 and inf, into 2 ** -127 and NaN.
+    ends = (codes == 0) | (codes == 255)
+    return (codes << 23).add_(ends, alpha=1 << 22).view(torch.float32)
+
+
+def decode_fp8(elements: Tensor) -> Tensor:
+    """e4m3 or e5m2 elements as a new float32 tensor, by way of the float16 with the same bits."""
+    bits = elements.view(torch.int8).to(torch.int16)
+    if elements.dtype == torch.float8_e5m2:
+        return bits.mul_(1 << 8).view(torch.float16).float()
+    bits.mul_(1 << 7).bitwise_and_(~0x4000)
+    # Only NaN, whose bits are all ones, carries into the exponent bit that e4m3 lacks.
+    bits |= (bits + (1 << 7)).bitwise_and_(0x4000)
+    return bits.view(torch.float16).float().mul_(2.0**8)
+
+
+def decode_fp4(packed: Tensor) -> Tensor:
+    """Bytes (..., C) as a new float32 tensor (..., 2C). The low nibble is the earlier element."""
+    # A table of float32 pairs, each held as one int64, takes one look-up per byte.
+    pairs = _FP4_PAIRS.to(packed.device).index_select(0, packed.view(torch.uint8).int().flatten())
+    return pairs.view(torch.float32).view(*packed.shape[:-1], 2 * packed.shape[-1])
+
+
+def scale_blocks_(values: Tensor, scales: Tensor) -> Tensor:
+    """Multiply `values` (..., K) in place by `scales` (..., at least K / 32), one per block."""
+    whole = values.shape[-1] // BLOCK
+    values[..., : whole * BLOCK].unflatten(-1, (whole, BLOCK)).mul_(scales[..., :whole, None])
+    if values.shape[-1] % BLOCK:
+        values[..., whole * BLOCK :].mul_(scales[..., whole, None])
+    return values
+
+
+def split_blocks(values: Tensor, size: int = BLOCK) -> Tensor:
+    """(..., K) as (..., blocks, size), with zeros after a short last block."""
+    depth = values.shape[-1]
+    padded = pad(values, (0, -depth % size)) if depth % size else values
+    return padded.unflatten(-1, (cdiv(depth, size), size))
+
+
+def normalise_blocks(blocks: Tensor, emax: int) -> tuple[Tensor, Tensor]:
+    """Divide float32 blocks by the scale that puts their peak's exponent at `emax`; also give its byte."""
+    peaks = blocks.abs().amax(-1, keepdim=True)
+    exponents = (peaks.view(torch.int32) & _EXPONENT) >> 23
+    codes = torch.where(exponents == 255, exponents, (exponents - emax).clamp_(min=0)).to(torch.uint8)
+    # A block of subnormals counts as zeros.
+    return blocks / decode_scales(codes).masked_fill_(exponents == 0, torch.inf), codes
+
+
+def next_power_of_two(values: Tensor) -> Tensor:
+    """2 ** ceil(log2(x)) for positive, normal float32 values, exactly; 0 stays 0."""
+    return (values.view(torch.int32) + _FRACTION).bitwise_and_(_EXPONENT).view(torch.float32)
+
+
+def round_to_fp4_(values: Tensor) -> Tensor:
+    """Round float32 values in place to the nearest FP4 value, ties to the even code."""
+    values.clamp_(-6, 6)
+    # With one fraction bit the spacing is half the power of two below, and never under 0.5.
+    spacing = (values.view(torch.int32) & _EXPONENT).view(torch.float32).clamp_(min=1).mul_(0.5)
+    return values.div_(spacing).round_().mul_(spacing)
+
+
+def encode_fp8(values: Tensor, dtype: torch.dtype = torch.float8_e4m3fn) -> Tensor:
+    """Cast with saturation, which torch versions disagree on."""
+    largest = torch.finfo(dtype).max
+    return values.clamp(-largest, largest).to(dtype)

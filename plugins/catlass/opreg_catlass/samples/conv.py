@@ -1,0 +1,41 @@
+"""Samples of the convolutions."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+import torch
+
+from opreg_catlass.ops.conv_bias import conv_output_numel
+from opreg_catlass.samples.draws import Draws
+from opreg_core import Sample
+
+
+def basic_conv2d() -> Iterator[Sample]:
+    draw = Draws()
+    for name, channels, stride, padding, dilation in (
+        ("plain", 20, [1, 1], [0, 0, 0, 0], [1, 1]),
+        ("strided, padded and dilated", 32, [2, 1], [1, 2, 0, 1], [1, 2]),
+    ):
+        fmap, weight = draw.normal(2, 2, 7, 6, 16), draw.normal(2, 3, 2, channels, 16)
+        yield Sample((fmap, weight, stride, padding, dilation), name=name)
+
+
+def conv2d() -> Iterator[Sample]:
+    yield from basic_conv2d()
+    draw = Draws(1)
+    operands = [draw.normal(*shape, 16, dtype=torch.bfloat16) for shape in ((1, 1, 5, 6), (1, 3, 3, 8))]
+    yield Sample((*operands, [1, 1], [1, 1, 1, 1], [1, 1]), name="bfloat16")
+
+
+def conv3d() -> Iterator[Sample]:
+    draw = Draws()
+    fmap_shape = [2, 3, 2, 6, 5, 16]
+    for name, channels, stride, padding, dilation in (
+        ("plain", 20, [1, 1, 1], [0, 0, 0], [1, 1, 1]),
+        ("strided, padded and dilated", 32, [1, 2, 1], [1, 0, 2], [2, 1, 1]),
+    ):
+        filter_shape = [2, 3, 1, channels]
+        tensors = (draw.normal(*fmap_shape), draw.normal(2, 2, 3, 1, 32, 16).flatten(), draw.normal(channels))
+        count = conv_output_numel(*fmap_shape, *filter_shape, *stride, *dilation, *padding)
+        yield Sample((*tensors, list(fmap_shape), filter_shape, stride, padding, dilation, count), name=name)
