@@ -1,0 +1,1 @@
+"""The flash and paged attention ops. Only `declarations`, `docs` and `limits` load without torch."""
