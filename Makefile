@@ -1,0 +1,53 @@
+# `make test TORCH=2.7.1 PYTHON=python3.10` tests another pair, in an environment of its own.
+PINNED := $(shell sed -n 's/^torch==//p' constraints.txt)
+TORCH ?= $(PINNED)
+PYTHON ?= python3
+PAIR := $(TORCH)-$(notdir $(PYTHON))
+VENV ?= $(if $(filter $(PINNED)-python3,$(PAIR)),.venv,.venv-$(PAIR))
+BIN := $(VENV)/bin
+PIP := $(BIN)/python -m pip --quiet --disable-pip-version-check
+PLUGINS := $(patsubst %/pyproject.toml,%,$(wildcard plugins/*/pyproject.toml))
+TORCH_NPU := .cache/torch-npu-$(PINNED)
+PYTEST := OMP_NUM_THREADS=1 $(BIN)/python -m pytest -q -ra -n auto --maxprocesses 4 --dist loadfile
+
+.PHONY: demo test test-all lint bench docs dist install torch-npu
+
+demo: install
+	$(BIN)/opreg plugins
+	$(BIN)/opreg list
+	$(BIN)/python examples/generate.py
+
+test: install torch-npu
+	$(PYTEST) -m "not exhaustive" $(ARGS)
+
+test-all: install torch-npu
+	$(PYTEST) $(ARGS)
+
+lint: install
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+bench: install
+	$(BIN)/python benchmarks/run.py $(ARGS)
+
+dist: install
+	$(PIP) wheel --no-deps --no-build-isolation --wheel-dir dist . $(addprefix ./,$(PLUGINS))
+
+install: $(VENV)/installed
+
+# torch goes first and alone, so that no other requirement gets to choose its version.
+$(VENV)/installed: constraints.txt requirements-dev.txt pyproject.toml $(PLUGINS:=/pyproject.toml)
+	$(PYTHON) -m venv $(VENV)
+	$(PIP) install torch==$(TORCH)
+	$(PIP) install torch==$(TORCH) -r requirements-dev.txt
+	$(PIP) install --no-build-isolation torch==$(TORCH) -e . $(addprefix -e ,$(PLUGINS))
+	touch $@
+
+# The vendor's wheel stays outside the environment: installed, it breaks `import torch` where CANN is absent.
+torch-npu: install
+ifeq ($(TORCH),$(PINNED))
+	@test -d $(TORCH_NPU) || $(PIP) install --no-deps --target $(TORCH_NPU) torch-npu==$(PINNED) \
+		|| echo "torch-npu $(PINNED) is not available here, so the tests that need it will be skipped."
+endif

@@ -1,0 +1,89 @@
+"""What the registry itself costs: a call, the import, and registering many ops."""
+
+from __future__ import annotations
+
+import statistics
+import subprocess
+import sys
+from collections.abc import Iterator
+from types import SimpleNamespace
+
+import torch
+from harness import Figure, duration, time_ratio
+
+import opreg
+from opreg_core import Kernel, Meta, Op, hookimpl
+
+IMPORT = """
+import time
+start = time.perf_counter()
+import torch
+middle = time.perf_counter()
+import opreg
+print(time.perf_counter() - middle, middle - start)
+"""
+
+REGISTER = """
+import sys, time, types, torch, opreg
+from opreg_core import Kernel, Meta, Op, hookimpl
+
+def double(x: torch.Tensor) -> torch.Tensor:
+    return x * 2
+
+names = [f"many::op{number}" for number in range(int(sys.argv[2]))]
+start = time.perf_counter()
+if sys.argv[1] == "opreg":
+    opreg.register_plugin(types.SimpleNamespace(
+        opreg_ops=hookimpl(lambda: [Op(f"{name}(Tensor x) -> Tensor") for name in names]),
+        opreg_kernels=hookimpl(lambda: [Kernel(name, double, provider="portable") for name in names]),
+        opreg_metas=hookimpl(lambda: [Meta(name, double) for name in names]),
+    ))
+else:
+    kept = [torch.library.custom_op(name, double, mutates_args=()) for name in names]
+    for op in kept:
+        op.register_fake(double)
+print(time.perf_counter() - start, flush=True)
+import os; os._exit(0)
+"""
+
+
+def median_in_fresh_processes(runs: int, code: str, *args: str) -> list[float]:
+    outputs = [subprocess.check_output([sys.executable, "-c", code, *args]) for _ in range(runs)]
+    return [statistics.median(map(float, column)) for column in zip(*map(bytes.split, outputs), strict=True)]
+
+
+def clone(x: torch.Tensor) -> torch.Tensor:
+    return x.clone()
+
+
+def call_overhead() -> Iterator[Figure]:
+    library = torch.library.Library("bench", "FRAGMENT")
+    library.define("bare(Tensor x) -> Tensor")
+    library.impl("bare", clone, "CompositeExplicitAutograd")
+    torch.library.custom_op("bench::custom", clone, mutates_args=())
+    plugin = SimpleNamespace(
+        opreg_ops=hookimpl(lambda: [Op("bench::ours(Tensor x) -> Tensor")]),
+        opreg_kernels=hookimpl(lambda: [Kernel("bench::ours", clone, provider="portable")]),
+        opreg_metas=hookimpl(lambda: [Meta("bench::ours", clone)]),
+    )
+    x = torch.ones(8)
+    with opreg.register_plugin(plugin):
+        ours, bare, custom = torch.ops.bench.ours, torch.ops.bench.bare, torch.ops.bench.custom
+        yield time_ratio(
+            "A call / bare Library.impl", lambda: ours(x), lambda: bare(x), at_most=1.2, rounds=61
+        )
+        yield time_ratio("A call / custom_op", lambda: ours(x), lambda: custom(x), at_most=1 / 3, rounds=61)
+
+
+def ratio(name: str, ours: float, peer: float, at_most: float) -> Figure:
+    return Figure(name, ours / peer, at_most=at_most, detail=f"{duration(ours)} / {duration(peer)}")
+
+
+def measure() -> Iterator[Figure]:
+    yield from call_overhead()
+    yield ratio("import opreg, all plugins / import torch", *median_in_fresh_processes(7, IMPORT), 0.1)
+    (thousand,) = median_in_fresh_processes(3, REGISTER, "opreg", "1000")
+    (ten_thousand,) = median_in_fresh_processes(3, REGISTER, "opreg", "10000")
+    (peer,) = median_in_fresh_processes(1, REGISTER, "custom_op", "10000")
+    yield ratio("Registering 10,000 ops / 1,000 ops", ten_thousand, thousand, 12)
+    yield ratio("Registering 10,000 ops / custom_op", ten_thousand, peer, 1 / 3)
