@@ -10,7 +10,7 @@ def environment(env=None, path=()):
     """This process's environment without opreg's own settings. None in `env` unsets a variable."""
     merged = {name: value for name, value in os.environ.items() if not name.startswith("OPREG_")}
     merged |= env or {}
-    merged["PYTHONPATH"] = os.pathsep.join(filter(None, [*map(str, path), merged.get("PYTHONPATH")]))
+    merged["PYTHONPATH"] = os.pathsep.join(map(str, filter(None, [*path, merged.get("PYTHONPATH")])))
     return {name: str(value) for name, value in merged.items() if value is not None}
 
 
