@@ -11,6 +11,16 @@ from opreg_core import Kernel, Limit, Meta, Op
 HALF = ("float16", "bfloat16")
 
 
+def _highest_rank(call: Any) -> int:
+    return max((value.dim() for value in vars(call).values() if hasattr(value, "dim")), default=0)
+
+
+# In the vendor's words, which its callers match on.
+RANK = Limit(
+    "ATB tensor supports at most 8 dimensions", lambda call: _highest_rank(call) <= 8, got=_highest_rank
+)
+
+
 class Family:
     """Collects the declarations of one subpackage."""
 
@@ -23,7 +33,7 @@ class Family:
     def add(self, schema: str, kernel: str, *, doc: str, limits: Sequence[Limit], **details: Any) -> None:
         """Declare an overload. For the kernel "m:f", the meta is "m:f_meta" and the samples are "samples:f"."""
         samples = f"{self.package}.samples:{kernel.partition(':')[2]}"
-        op = Op(f"atb::{schema}", doc=cleandoc(doc), samples=samples, limits=tuple(limits), **details)
+        op = Op(f"atb::{schema}", doc=cleandoc(doc), samples=samples, limits=(RANK, *limits), **details)
         self.ops.append(op)
         self.kernels.append(Kernel(op.name, f"{self.package}.{kernel}", provider="portable"))
         self.metas.append(Meta(op.name, f"{self.package}.{kernel}_meta"))

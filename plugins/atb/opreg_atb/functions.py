@@ -1,7 +1,7 @@
 """Turns the ops' schemas into the package's Python functions. This module imports no torch.
 
 An op's overloads become one function. The arguments that only some overloads have are optional there,
-and the ones that a caller gives pick the overload.
+and the ones that a caller gives pick the overload. `python -m opreg_atb.functions` rewrites the stub.
 """
 
 from __future__ import annotations
@@ -9,13 +9,20 @@ from __future__ import annotations
 import ast
 import re
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 
 from opreg_atb.plugin import opreg_ops
 from opreg_core import Op, OpregError
 from opreg_core.schema import Schema, Slot, packet_name, parse
-from opreg_core.surface import Function, Parameter
+from opreg_core.surface import Function, Parameter, Surface
 
 _ANNOTATIONS = {"SymInt[]": "Sequence[int] | Tensor"}
+_STUB_IMPORTS = """
+from collections.abc import Sequence
+from typing import overload
+
+from torch import Tensor
+"""
 _ALIAS = re.compile(r"\(.*\)")
 
 
@@ -25,6 +32,11 @@ def functions() -> Iterator[Function]:
         packets.setdefault(packet_name(op.name).removeprefix("atb::"), []).append(op)
     for name, ops in packets.items():
         yield _function(name, ops)
+
+
+def stub() -> str:
+    """The text that `__init__.pyi` must have."""
+    return Surface("opreg_atb", functions).stub(_STUB_IMPORTS)
 
 
 def no_overload(op: str, ways: str, **optional: object) -> OpregError:
@@ -88,6 +100,10 @@ def _parameter(slot: Slot, *, optional: bool = False) -> Parameter:
 
 def _returns(schema: Schema) -> str:
     results = ["Tensor"] * len(schema.results)
-    if "return_lse" in _names(schema) and len(results) == 2:
+    if "return_lse" in _names(schema) and len(results) == 2 and not schema.results[1].alias:
         results[1] = "Tensor | None"
     return f"tuple[{', '.join(results)}]" if len(results) > 1 else results[0] if results else "None"
+
+
+if __name__ == "__main__":
+    Path(__file__).with_name("__init__.pyi").write_text(stub(), encoding="utf-8")

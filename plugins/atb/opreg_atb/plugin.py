@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from opreg_atb.attention import declarations as attention
 from opreg_atb.cache import declarations as cache
 from opreg_atb.doctor import CHECKS
 from opreg_atb.linear import declarations as linear
@@ -12,7 +13,7 @@ from opreg_atb.routing import declarations as routing
 from opreg_atb.vendor import CURES, VENDORS
 from opreg_core import Check, Cure, Kernel, Meta, Op, Vendor, hookimpl
 
-_FAMILIES = (cache, linear, mla, quant, rotary, routing)
+_FAMILIES = (attention, cache, linear, mla, quant, rotary, routing)
 
 
 @hookimpl

@@ -188,19 +188,6 @@ def decode_lse(*args: Any, **options: Any) -> tuple[Tensor, Tensor | None]:
     return call.run(output.zero_(), None if lse is None else lse.fill_(-torch.inf))
 
 
-def decode_lse_out_meta(
-    *args: Any, output: Tensor, lse: Tensor | None = None, **options: Any
-) -> tuple[Tensor, Tensor | None]:
-    return _Call(*args, **options).given_results(output, lse)
-
-
-def decode_lse_out(
-    *args: Any, output: Tensor, lse: Tensor | None = None, **options: Any
-) -> tuple[Tensor, Tensor | None]:
-    call = _Call(*args, **options)
-    return call.run(*call.given_results(output, lse))
-
-
 def decode_meta(*args: Any, **options: Any) -> Tensor:
     return decode_lse_meta(*args, **options)[0]
 
@@ -209,12 +196,24 @@ def decode(*args: Any, **options: Any) -> Tensor:
     return decode_lse(*args, **options)[0]
 
 
-def decode_out_meta(*args: Any, **options: Any) -> Tensor:
-    return decode_lse_out_meta(*args, **options)[0]
+def decode_lse_out_meta(*args: Any, output: Tensor, lse: Tensor, **options: Any) -> tuple[Tensor, Tensor]:
+    _Call(*args, **options).given_results(output, lse)
+    return output, lse
 
 
-def decode_out(*args: Any, **options: Any) -> Tensor:
-    return decode_lse_out(*args, **options)[0]
+def decode_lse_out(*args: Any, output: Tensor, lse: Tensor, **options: Any) -> tuple[Tensor, Tensor]:
+    call = _Call(*args, **options)
+    call.run(*call.given_results(output, lse))
+    return output, lse
+
+
+def decode_out_meta(*args: Any, output: Tensor, **options: Any) -> Tensor:
+    return _Call(*args, **options).given_results(output)[0]
+
+
+def decode_out(*args: Any, output: Tensor, **options: Any) -> Tensor:
+    call = _Call(*args, **options)
+    return call.run(*call.given_results(output))[0]
 
 
 def workspace(*args: Any, **options: Any) -> Tensor:

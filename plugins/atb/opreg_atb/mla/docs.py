@@ -13,7 +13,7 @@ DECODE = f"""Paged attention in which all heads share one latent cache that is b
     block_tables: integers [B, max_blocks]. Entries past a sequence's length may hold anything.
     context_lens: B lengths, which count the queries' own tokens.
     q_headnum, kv_headnum: H and 1.
-    return_lse: if given, the result is a pair, (output, lse) or (output, None).
+    return_lse: if given, the result is a pair. If it is false, the second is None, or lse unwritten.
     {_CACHE_MODE}
     calc_type: "calc_type_undefined" (the default) and "calc_type_ring" have one query a sequence.
         "calc_type_spec" has qseqlen[b] consecutive ones.
