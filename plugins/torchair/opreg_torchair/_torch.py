@@ -15,6 +15,7 @@ from torch._higher_order_ops import auto_functionalize as _wrappers
 from torch._ops import OpOverload
 from torch._prims_common import clone_preserve_strides
 from torch.fx import GraphModule, Node
+from torch.fx._lazy_graph_module import _LazyGraphModule
 from torch.fx.experimental.symbolic_shapes import statically_known_true, sym_eq
 
 __all__ = ["aot_autograd", "clone_preserve_strides"]
@@ -114,6 +115,7 @@ def same_dense_layout(first: Tensor, second: Tensor) -> bool:
 def boxed_forward(module: GraphModule) -> Callable[[list[Any]], Any]:
     """A graph's code in AOTAutograd's own calling convention, without `Module.__call__` around it."""
     module.recompile()
+    _LazyGraphModule.force_recompile(module)
     forward = module.forward
 
     def run(inputs: list[Any]) -> Any:

@@ -7,11 +7,12 @@ from torch.fx import Graph
 from opreg_torchair import _torch
 from opreg_torchair.portable.aten_writes import restore_aten_write
 from opreg_torchair.portable.memory import Memory, is_write_back
-from opreg_torchair.portable.op_writes import restore_op_write
+from opreg_torchair.portable.op_writes import keep_offsets_as_traced, restore_op_write
 
 
 def write_in_place(graph: Graph, *, inference: bool) -> None:
     """A write stays a copy only where the old value is still needed, or is not the graph's to change."""
+    keep_offsets_as_traced(graph)
     memory = Memory(graph, inference=inference)
     for node in graph.nodes:
         if _torch.wrapped_op(node) is not None:

@@ -14,6 +14,8 @@ from opreg_torchair import _torch
 
 aten = torch.ops.aten
 
+_LAYOUT_QUERIES = (aten.sym_size.int, aten.sym_stride.int, aten.sym_storage_offset.default)
+
 
 def value_of(node: Node) -> Any:
     """The fake value that tracing gave a node."""
@@ -38,7 +40,7 @@ class Memory:
                 self._group[node] = by_storage[storage]
                 self._group[node].append(node)
 
-    def shared(self, first: Node, second: Node) -> bool:
+    def shared(self, first: Node, second: Any) -> bool:
         return first in self._group and self._group[first] is self._group.get(second)
 
     def holds_input(self, node: Node) -> bool:
@@ -50,15 +52,21 @@ class Memory:
         """Whether `writer` may put `new` into the memory of `old`. Uses by `spared` nodes do not count."""
         if old not in self._group:
             return False
-        later = [
-            user
-            for user in self._users(old)
-            if self._order[user] > self._order[writer] and user not in spared
-        ]
+        later = sorted(
+            (
+                user
+                for user in self._users(old)
+                if self._order[user] > self._order[writer] and user not in spared
+            ),
+            key=self._order.__getitem__,
+        )
         if not any(alias.op in ("placeholder", "get_attr") for alias in self._group[old]):
             return not later
-        # An input is free only if the graph is going to replace all of it anyway.
-        if len(later) != 1 or not is_write_back(later[0]) or later[0].args[0] is not old:
+        # An input is free only if the next thing that happens to it replaces all of it.
+        if not later or not is_write_back(later[0]):
+            return False
+        target, final = later[0].args[:2]
+        if target is not old or self.shared(old, final):
             return False
         return new is None or self._survives(new, later[0])
 
@@ -90,9 +98,11 @@ class Memory:
         return last < self._order[write_back] + is_final or (is_final and self._inference)
 
     def _users(self, node: Node) -> Iterator[Node]:
-        """The nodes that touch a value's memory. Making a view does not."""
+        """The nodes that touch a value's memory. Making a view does not, and nor does asking for a size."""
         for alias in self._group.get(node, ()):
-            yield from (user for user in alias.users if is_write_back(user) or not self.shared(alias, user))
+            for user in alias.users:
+                if is_write_back(user) or not (self.shared(alias, user) or user.target in _LAYOUT_QUERIES):
+                    yield user
 
 
 def _storage(node: Node) -> object | None:

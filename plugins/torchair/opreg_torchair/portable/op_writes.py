@@ -8,10 +8,12 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.fx import Node
+from torch.fx import Graph, Node
 
 from opreg_torchair import _torch
 from opreg_torchair.portable.memory import Memory, value_of
+
+aten = torch.ops.aten
 
 # Key of `node.meta` on a restored call: whether none of the tensors that it writes is copied first.
 IN_PLACE = "opreg_in_place"
@@ -60,6 +62,26 @@ def restore_op_write(node: Node, memory: Memory) -> None:
     graph.erase_node(node)
 
 
+def keep_offsets_as_traced(graph: Graph) -> None:
+    """With dynamic shapes a wrapper asks a view for its offset at run time. Make that offset count from
+    where the view's base was when it was traced, as constant offsets do."""
+    if any(node.target is aten.as_strided.default for node in graph.nodes):
+        return
+    for query in graph.find_nodes(op="call_function", target=aten.sym_storage_offset.default):
+        view = base = query.args[0]
+        while _torch.is_view_op(base.target) or _is_piece_of_view(base):
+            base = base.args[0]
+        if isinstance(start := value_of(base).storage_offset(), int):
+            with graph.inserting_before(query):
+                offsets = [graph.call_function(query.target, (tensor,)) for tensor in (view, base)]
+                distance = graph.call_function(operator.sub, tuple(offsets))
+            query.target, query.args = operator.add, (distance, start)
+
+
+def _is_piece_of_view(node: Node) -> bool:
+    return node.target is operator.getitem and _torch.is_view_op(node.all_input_nodes[0].target)
+
+
 def _view_of(base: Node, traced: Tensor, view: Any) -> Node:
     """torch notes a view by its offset in the traced storage. Nothing guards where a base starts in its
     storage (think of `caches[layer]`), so the offset is made relative to the base."""
@@ -71,9 +93,7 @@ def _view_of(base: Node, traced: Tensor, view: Any) -> Node:
     if hasattr(view, "dim"):
         known_start = known_start if _torch.slices_count_from_storage() else 0
         if known_start == 0:
-            return base.graph.call_function(
-                torch.ops.aten.slice.Tensor, (base, view.dim, view.start, view.end)
-            )
+            return base.graph.call_function(aten.slice.Tensor, (base, view.dim, view.start, view.end))
         return base.graph.call_function(_sliced, (base, view.dim, view.start, view.end, known_start))
     return base
 
