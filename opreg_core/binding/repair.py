@@ -23,7 +23,9 @@ VERSION = 1
 
 
 def needs_repair(entry: Entry) -> bool:
-    return bool(entry.op.writes) or any(entry.returned)
+    # Functionalization confuses an argument named self with its own, and warns at each compile.
+    clashes = any(slot.name == "self" for slot in entry.schema.arguments) and bool(entry.written)
+    return bool(entry.op.writes) or any(entry.returned) or clashes
 
 
 def twin_namespace(namespace: str) -> str:
@@ -41,6 +43,7 @@ def twin_schema(entry: Entry) -> Schema:
         else slot
         for place, slot in enumerate(entry.schema.arguments)
     ]
+    arguments = [slot._replace(name="self_tensor") if slot.name == "self" else slot for slot in arguments]
     results = [slot for slot, alias in zip(entry.schema.results, entry.returned, strict=True) if not alias]
     return Schema(twin_name(entry.name), tuple(arguments), tuple(results))
 
@@ -61,7 +64,7 @@ def bind_twin(entry: Entry, own_library: Library, twin_library: Library) -> None
     def reroute(mode: Any, func: Any, types: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
         with mode:
             fresh = iter(_spread(twin(*args, **kwargs), len(schema.results)))
-        arguments = schema.by_name(args, kwargs)
+        arguments = entry.schema.by_name(args, kwargs)
         return pack(arguments.get(alias) if alias else next(fresh) for alias in returned)
 
     _torch.register_mode_rule(own_library, entry.name, _torch.FunctionalTensorMode, reroute)

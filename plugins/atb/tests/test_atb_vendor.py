@@ -55,7 +55,7 @@ def test_no_import_order_aborts_or_differs(torch_npu_install, order, autoload):
     install = torch_npu_install()
     imports = "".join(f"import {module}\n" for module in order.split())
     result = run_python(imports + STATE, env=install.env if autoload else install.env_without_autoload)
-    assert json.loads(result.stdout) == EXPECTED
+    assert json.loads(result.stdout.splitlines()[-1]) == EXPECTED
     assert "opreg" not in result.stderr
 
 
@@ -74,7 +74,7 @@ assert kept.tolist() == [[0, 0, 4, 3]], kept
 torch_npu = sys.modules["torch_npu"]
 """
     result = run_python(code + STATE, env=torch_npu_install().env_without_autoload)
-    assert json.loads(result.stdout) == EXPECTED
+    assert json.loads(result.stdout.splitlines()[-1]) == EXPECTED
 
 
 def test_our_declarations_match_the_wheel_and_its_functions_compile(torch_npu_install):
@@ -106,17 +106,18 @@ def test_our_declarations_match_the_wheel_and_its_functions_compile(torch_npu_in
         def outline(results):
             return [(tuple(result.shape), result.dtype) for result in tree_leaves(results)]
 
+        compared = set()
         for name, entry in entries.items():
             if opreg.describe(name).metas[name] == "torch_npu":
                 for sample in resolve(entry.op.samples)():
                     args, kwargs = tree_map_only(torch.Tensor, lambda t: t.to("meta"), (sample.args, sample.kwargs))
                     ours = outline(resolve(entry.meta.declaration.target)(*args, **kwargs))
                     theirs = outline(opreg.get_op(name)(*args, **kwargs))
-                    print(name, "same" if ours == theirs else f"{sample.name} {kwargs.get('cache_mode')} {ours} {theirs}")
+                    assert ours == theirs, (name, sample.name, ours, theirs)
+                    compared.add(name)
+        assert len(compared) == 5
     """
-    lines = run_python(code, env=torch_npu_install().env).stdout.splitlines()
-    assert len({line.split()[0] for line in lines if line.endswith(" same")}) == 5
-    assert [line for line in lines if not line.endswith(" same")] == []
+    run_python(code, env=torch_npu_install().env)
 
 
 @pytest.mark.parametrize(
