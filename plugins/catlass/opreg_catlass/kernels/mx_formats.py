@@ -5,6 +5,8 @@ Decoding works on bits, because torch's own casts are slow on a CPU and missing 
 
 from __future__ import annotations
 
+from functools import cache
+
 import torch
 from torch import Tensor
 from torch.nn.functional import pad
@@ -17,11 +19,6 @@ FP8_EMAX = {torch.float8_e4m3fn: 8, torch.float8_e5m2: 15}
 _EXPONENT = 0x7F800000
 _FRACTION = 0x007FFFFF
 _FP4_VALUES = [sign * size for sign in (1.0, -1.0) for size in (0, 0.5, 1, 1.5, 2, 3, 4, 6)]
-_FP4_PAIRS = torch.tensor(
-    [value for high in _FP4_VALUES for low in _FP4_VALUES for value in (low, high)],
-    dtype=torch.float32,
-    device="cpu",
-).view(torch.int64)
 
 
 def cdiv(count: int, size: int) -> int:
@@ -52,10 +49,16 @@ def decode_fp8(elements: Tensor) -> Tensor:
     return bits.view(torch.float16).float().mul_(2.0**8)
 
 
+@cache
+def _fp4_pairs(device: torch.device) -> Tensor:
+    """Each byte's two float32 values as one int64, so that a byte takes one look-up."""
+    values = [value for high in _FP4_VALUES for low in _FP4_VALUES for value in (low, high)]
+    return torch.tensor(values, dtype=torch.float32, device=device).view(torch.int64)
+
+
 def decode_fp4(packed: Tensor) -> Tensor:
     """Bytes (..., C) as a new float32 tensor (..., 2C). The low nibble is the earlier element."""
-    # A table of float32 pairs, each held as one int64, takes one look-up per byte.
-    pairs = _FP4_PAIRS.to(packed.device).index_select(0, packed.view(torch.uint8).int().flatten())
+    pairs = _fp4_pairs(packed.device).index_select(0, packed.view(torch.uint8).int().flatten())
     return pairs.view(torch.float32).view(*packed.shape[:-1], 2 * packed.shape[-1])
 
 
@@ -72,7 +75,7 @@ def split_blocks(values: Tensor, size: int = BLOCK) -> Tensor:
     """(..., K) as (..., blocks, size), with zeros after a short last block."""
     depth = values.shape[-1]
     padded = pad(values, (0, -depth % size)) if depth % size else values
-    return padded.unflatten(-1, (cdiv(depth, size), size))
+    return torch.unflatten(padded, -1, (cdiv(depth, size), size))
 
 
 def normalise_blocks(blocks: Tensor, emax: int) -> tuple[Tensor, Tensor]:

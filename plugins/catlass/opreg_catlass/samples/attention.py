@@ -72,7 +72,7 @@ def mx() -> Iterator[Sample]:
         table = _table([keys], 128)
         pages = table.numel()
         elements = [draw.fp8(3, 4, 64), draw.fp8(pages, 128, 2, 64), draw.fp8(pages, 128, 2, 64)]
-        scales = [draw.scales(3, 4, 2), draw.scales(pages, 128, 2, 2), draw.scales(pages, 2, 2, 64, 2)]
+        scales = [draw.e8m0(3, 4, 2), draw.e8m0(pages, 128, 2, 2), draw.e8m0(pages, 2, 2, 64, 2)]
         batch = (*_lengths([3], [keys]), _dense_mask(draw, 3, keys), table)
         yield Sample((*elements, *batch, *scales, p_scale, *_HEADS, mode), name=f"sparse_mode {mode}")
 

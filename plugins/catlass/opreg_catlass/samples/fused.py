@@ -18,7 +18,7 @@ def svd_quant() -> Iterator[Sample]:
     draw = MxDraws()
     for qmax in (8.0, 6.0):
         low_rank = (draw.normal(16, 96).T, draw.normal(12, 16).T)
-        weight = (draw.integers(12 * 48), draw.scales(12, 2, 2))
+        weight = (draw.integers(12 * 48), draw.e8m0(12, 2, 2))
         smooth = draw.uniform(96, low=0.5, high=1.5, dtype=torch.float16)
         yield Sample((draw.normal(5, 96), *low_rank, *weight, smooth, qmax), name=f"qmax {qmax:g}")
 

@@ -19,7 +19,7 @@ class MxDraws(Draws):
     def fp8(self, *shape: int) -> Tensor:
         return self.normal(*shape, dtype=_E4M3)
 
-    def scales(self, *shape: int) -> Tensor:
+    def e8m0(self, *shape: int) -> Tensor:
         return self.integers(*shape, low=124, high=129, dtype=torch.uint8).view(torch.float8_e8m0fnu)
 
     def operands(
@@ -37,7 +37,7 @@ class MxDraws(Draws):
         shape = (*stack, depth, lines) if depth_first else (*stack, lines, depth)
         is_fp8 = dtype in (_E4M3, _E5M2)
         elements = self.normal(*shape, dtype=dtype) if is_fp8 else self.integers(*shape).view(dtype)
-        return elements, self.scales(*stack, *scale_shape(lines, depth, depth_first))
+        return elements, self.e8m0(*stack, *scale_shape(lines, depth, depth_first))
 
 
 def _groups(*values: int) -> Tensor:
@@ -61,13 +61,13 @@ def fp4_matmul() -> Iterator[Sample]:
 
 def batch_matmul() -> Iterator[Sample]:
     draw = MxDraws()
-    operands = (draw.fp8(3, 5, 96), draw.fp8(3, 7, 96), draw.scales(3, 5, 2, 2), draw.scales(3, 7, 2, 2))
+    operands = (draw.fp8(3, 5, 96), draw.fp8(3, 7, 96), draw.e8m0(3, 5, 2, 2), draw.e8m0(3, 7, 2, 2))
     yield Sample((*operands, False, True), name="e4m3")
 
 
 def a8w4_matmul() -> Iterator[Sample]:
     draw = MxDraws()
-    operands = (draw.fp8(5, 96), draw.integers(12 * 48), draw.scales(5, 2, 2), draw.scales(12, 2, 2))
+    operands = (draw.fp8(5, 96), draw.integers(12 * 48), draw.e8m0(5, 2, 2), draw.e8m0(12, 2, 2))
     yield Sample(operands, name="flat weight")
 
 
@@ -85,7 +85,7 @@ def a8w4() -> Iterator[Sample]:
     draw = MxDraws()
     for name, depth, columns, sizes in (("aligned", 96, 32, (2, 6)), ("padded, unused rows", 70, 20, (3, 4))):
         mat1, mat2 = draw.fp8(8, depth), draw.integers(2 * 96 * 32 // 2)
-        scales = (draw.scales(8, 2, 2), draw.scales(2, columns, 2, 2))
+        scales = (draw.e8m0(8, 2, 2), draw.e8m0(2, columns, 2, 2))
         yield Sample((mat1, mat2, _groups(*sizes), *scales), name=name)
 
 
