@@ -1,6 +1,6 @@
 """A plugin registry for PyTorch operators. Importing it registers every installed plugin."""
 
-from opreg.api import describe, list_backends, list_ops, list_plugins, prefer
+from opreg.api import describe, list_backends, list_ops, list_plugins, prefer, verify
 from opreg_core.errors import OpregError, OpregWarning
 from opreg_core.services import ensure_registered as _ensure_registered
 from opreg_core.services import explain, get_op, register_plugin
@@ -18,6 +18,7 @@ __all__ = [
     "list_plugins",
     "prefer",
     "register_plugin",
+    "verify",
 ]
 
 _ensure_registered()

@@ -3,11 +3,16 @@
 from __future__ import annotations
 
 from contextlib import AbstractContextManager
+from typing import TYPE_CHECKING
 
 from opreg_core import Backend, queries
 from opreg_core.registry import default_registry
 from opreg_core.reports import Description, PluginInfo
 from opreg_core.services import declared
+
+if TYPE_CHECKING:
+    from opreg_core.verification.plan import Names
+    from opreg_core.verification.results import Report
 
 
 def list_ops(pattern: str = "*", *, plugin: str | None = None) -> list[str]:
@@ -33,3 +38,19 @@ def describe(name: str) -> Description:
 def prefer(provider: str, *others: str) -> AbstractContextManager[None]:
     """Inside the `with` block, these providers go first wherever they have a kernel, in every thread."""
     return default_registry.prefer(provider, *others)
+
+
+def verify(
+    pattern: str = "*",
+    device: object = "cpu",
+    *,
+    plugin: str | None = None,
+    checks: Names = None,
+    backends: Names = None,
+    thorough: bool = False,
+) -> Report:
+    """Check ops on their samples, as `opreg verify` does. The report is true if nothing failed."""
+    from opreg_core.verification import engine, plan
+
+    chosen = plan.make_plan(device, checks, backends, thorough)
+    return engine.verify(default_registry, pattern, chosen, plugin=plugin)

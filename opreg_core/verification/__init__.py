@@ -1,0 +1,1 @@
+"""Checks ops on their declared samples. `plan`, `matching` and `results` need no torch; `engine` runs it all."""

@@ -1,0 +1,169 @@
+"""One sample of one overload on one device, with the calls that several checks share."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from contextlib import suppress
+from functools import cached_property
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from opreg_core import queries
+from opreg_core.binding.lookup import find_overload, load_target
+from opreg_core.catalogue import Entry
+from opreg_core.declarations import Kernel, Sample
+from opreg_core.errors import PluginError
+from opreg_core.limits import applies, broken_limits, listed_limits
+from opreg_core.registry import Registry
+from opreg_core.schema import namespace_of
+from opreg_core.selection import Candidate, candidates, select
+from opreg_core.verification import _torch
+from opreg_core.verification.calls import Call, prepare
+from opreg_core.verification.devices import CPU, chip_name
+from opreg_core.verification.verdicts import Skip
+
+REFERENCE = "portable"
+
+
+class Subject:
+    """One overload on one device."""
+
+    def __init__(self, registry: Registry, entry: Entry, device: torch.device) -> None:
+        registry.bind()
+        assert registry.binder is not None
+        self.registry, self.binder, self.device = registry, registry.binder, device
+        # Loading a vendor's library rebuilds the catalogue.
+        self.binder.open(namespace_of(entry.name))
+        self.entry = registry.catalogue.entries[entry.name]
+        self.vendor = registry.catalogue.vendors.get(namespace_of(entry.name))
+        # Limits are those of the vendor's hardware, so they say nothing about another maker's chip.
+        self.chip = chip_name(device) if self.vendor is None or self.vendor.device == device.type else None
+
+    @property
+    def op(self) -> Any:
+        return find_overload(self.entry.name)
+
+    @property
+    def obstacle(self) -> str | None:
+        """Why the op cannot run here at all."""
+        if unavailable := self.entry.unavailable:
+            return unavailable
+        for limit in listed_limits(self.entry):
+            if self.chip and limit.holds is None and applies(limit, self.chip):
+                return f"{self.chip} does not have it: {limit.text}"
+        explanation = queries.explain(self.registry, self.entry.name, self.device)
+        if explanation.provider is None:
+            reasons = "; ".join(f"{other.provider}: {other.reason}" for other in explanation.rejected)
+            return f"no kernel runs on {self.device.type}" + (f" ({reasons})" if reasons else "")
+        return None
+
+    @property
+    def providers(self) -> list[str]:
+        """Those with a kernel meant for the device, whether or not it can run."""
+        found = candidates(self.entry, self.vendor)
+        return sorted({one.provider for one in found if one.device in (None, self.device.type)})
+
+    def samples(self) -> dict[str, Sample]:
+        """The samples under labels that differ: their names, or else their numbers."""
+        if self.entry.op.samples is None:
+            return {}
+        labelled: dict[str, Sample] = {}
+        make = load_target(self.entry.op.samples, f"the samples of {self.entry.name}")
+        for number, sample in enumerate(make(), 1):
+            _check_sample(sample, number)
+            taken = not sample.name or sample.name in labelled
+            labelled[f"{sample.name} #{number}".lstrip() if taken else sample.name] = sample
+        return labelled
+
+
+class Trial:
+    def __init__(self, subject: Subject, sample: Sample) -> None:
+        self.subject, self.sample = subject, sample
+        self.entry, self.device, self.op = subject.entry, subject.device, subject.op
+        self._outcomes: dict[tuple[str, torch.device], Call] = {}
+
+    def fresh(self, device: torch.device | None = None) -> Call:
+        return prepare(self.entry, self.sample, device or self.device)
+
+    def require_within_limits(self) -> None:
+        chip = self.subject.chip
+        if chip and self.entry.op.limits:
+            call = self.fresh()
+            arguments = self.subject.binder.all_arguments(self.entry, call.args, call.kwargs)
+            if broken := broken_limits(self.entry, chip, arguments):
+                texts = (limit.text + " (inferred)" * limit.inferred for limit in broken)
+                raise Skip(f"beyond a limit of {chip}: {'; '.join(texts)}")
+
+    def candidate(self, provider: str | None, device: torch.device | None = None) -> Candidate:
+        """The kernel that runs this sample when `provider` is asked for, or when none is."""
+        device = device or self.device
+        standing = self.subject.binder.standing(self.entry, device.type)
+        preferred = [provider.lower()] if provider else self.subject.registry.preferred
+        selection = select(self.entry, device.type, preferred, standing)
+        chain = [one for one in selection.chain if provider in (None, one.provider)]
+        for one in chain:
+            if one.kernel is None or self._supports(one.kernel, device):
+                return one
+        if chain:
+            raise Skip(f"{provider or 'each provider'} declines the call")
+        reasons = [why for one, why in selection.rejected if provider in (None, one.provider)]
+        raise Skip(reasons[0] if reasons else f"no kernel runs on {device.type}")
+
+    def outcome(self, provider: str, device: torch.device | None = None) -> Call:
+        """The call as one provider made it, through the dispatcher."""
+        key = provider, device or self.device
+        if key not in self._outcomes:
+            self.candidate(*key)
+            with self.subject.registry.prefer(provider):
+                self._outcomes[key] = self.fresh(device).run(self.op)
+        return self._outcomes[key]
+
+    @cached_property
+    def active(self) -> str:
+        """The provider that an ordinary call reaches."""
+        return self.candidate(None).provider
+
+    @cached_property
+    def reference(self) -> str:
+        """The portable kernel, or for an op without one, whichever runs on the CPU."""
+        portable = any(owned.declaration.provider == REFERENCE for owned in self.entry.kernels)
+        try:
+            return self.candidate(REFERENCE if portable else None, CPU).provider
+        except Skip as why:
+            raise Skip(f"there is no reference on the CPU: {why}") from None
+
+    def is_reference(self, provider: str) -> bool:
+        """Whether comparing a provider's outcome with the reference would compare it with itself."""
+        with suppress(Exception):
+            return self.device == CPU and provider == self.reference
+        return False
+
+    def reaches_one_of(self, providers: list[str]) -> bool:
+        # What goes wrong in choosing a provider has been reported, as that provider's run.
+        with suppress(Exception):
+            return self.active in providers
+        return False
+
+    def bare_kernel(self, kernel: Kernel) -> Callable[..., Any]:
+        return load_target(kernel.target, f"the {kernel.provider} kernel of {self.entry.name}")
+
+    def _supports(self, kernel: Kernel, device: torch.device) -> bool:
+        if kernel.supports is None:
+            return True
+        call = self.fresh(device)
+        args, kwargs = _torch.dispatcher_arguments(self.op, call.args, call.kwargs)
+        return bool(load_target(kernel.supports, f"the supports of {self.entry.name}")(*args, **kwargs))
+
+
+def _check_sample(sample: object, number: int) -> None:
+    if not isinstance(sample, Sample):
+        raise PluginError(f"sample {number} must be a Sample, got {type(sample).__name__}")
+    if not isinstance(sample.args, list | tuple):
+        raise PluginError(f"the args of sample {number} must be a tuple, got {type(sample.args).__name__}")
+    for leaf in _torch.tree_leaves((list(sample.args), dict(sample.kwargs))):
+        if isinstance(leaf, Tensor) and (leaf.device != CPU or leaf.layout != torch.strided):
+            raise PluginError(
+                f"sample {number} must hold strided CPU tensors, got a {leaf.layout} one on {leaf.device}"
+            )

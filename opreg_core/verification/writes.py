@@ -1,0 +1,79 @@
+"""Holds what a call did to memory against what its op declares."""
+
+from __future__ import annotations
+
+import torch
+from torch import Tensor
+
+from opreg_core.verification import _torch
+from opreg_core.verification.calls import Argument, Call, copy_to, each_result, memory_bytes
+from opreg_core.verification.devices import CPU
+from opreg_core.verification.trial import Trial
+from opreg_core.verification.verdicts import Fault
+
+
+def check_writes(trial: Trial, provider: str) -> None:
+    call = trial.outcome(provider)
+    for argument in call.tensors:
+        if _layout(argument.tensor) != _layout(argument.original):
+            raise Fault(
+                f"it changed the shape or the strides of {argument.label}, which a trace cannot follow"
+            )
+    for buffer in {id(argument.buffer): argument.buffer for argument in call.tensors}.values():
+        stray = memory_bytes(copy_to(buffer.copy, CPU)) != memory_bytes(buffer.original)[: buffer.copy.nbytes]
+        sharers = [argument for argument in call.tensors if argument.buffer is buffer]
+        for argument in sharers:
+            if argument.name in trial.entry.written:
+                _bytes_of(argument, stray).fill_(False)
+        for argument in sharers:
+            if _bytes_of(argument, stray).any():
+                raise Fault(
+                    f"it changed {argument.label}, but the op declares no write to it. "
+                    "Leave it alone, mark it as Tensor(a!), or name it in Op(writes=...)"
+                )
+        if stray.any():
+            raise Fault(
+                f"it wrote outside {sharers[0].label}, into the memory between or around its elements"
+            )
+    _check_aliases(call)
+
+
+def _check_aliases(call: Call) -> None:
+    entry = call.entry
+    owners = {_torch.storage_identity(argument.tensor): argument.label for argument in call.tensors}
+    declared = zip(each_result(entry, call.returned), entry.returned, entry.schema.results, strict=True)
+    labels = iter(call.results)
+    for result, name, slot in declared:
+        for leaf in result if isinstance(result, list | tuple) else [result]:
+            label = next(labels)
+            if not isinstance(leaf, Tensor):
+                continue
+            memory = _torch.storage_identity(leaf)
+            if name is not None:
+                tensors = [argument.tensor for argument in call.tensors if argument.name == name]
+                if not any(
+                    (_torch.storage_identity(t), _layout(t)) == (memory, _layout(leaf)) for t in tensors
+                ):
+                    raise Fault(
+                        f"{label} is declared to be argument {entry.public_name(name)}, but it is not"
+                    )
+            elif memory in owners and not slot.alias:
+                raise Fault(
+                    f"{label} shares memory with {owners[memory]}, but is declared as a new tensor. "
+                    "Return a copy, or name the argument in Op(returns=...)"
+                )
+            owners.setdefault(memory, label)
+
+
+def _layout(tensor: Tensor) -> tuple[torch.Size, list[int], int]:
+    strides = [stride for size, stride in zip(tensor.shape, tensor.stride(), strict=True) if size > 1]
+    return (tensor.shape, strides, int(tensor.storage_offset())) if tensor.numel() else (tensor.shape, [], 0)
+
+
+def _bytes_of(argument: Argument, flags: Tensor) -> Tensor:
+    """Of one flag for each byte of a buffer, the view of those that are an argument's."""
+    tensor, width = argument.original, argument.original.element_size()
+    if not tensor.numel():
+        return flags[:0]
+    strides = [stride * width for stride in tensor.stride()]
+    return flags.as_strided((*tensor.shape, width), (*strides, 1), tensor.storage_offset() * width)
