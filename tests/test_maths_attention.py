@@ -202,7 +202,7 @@ def test_a_finite_mask_does_not_hide_a_key_whose_score_outweighs_it():
 @pytest.mark.parametrize("native", [False, True])
 def test_long_16_bit_prefills_round_weights_only_on_16_bit_hardware(dtype, mask, native, monkeypatch):
     monkeypatch.setattr(sequence, "cpu_multiplies", lambda dtype: native)
-    check([260], [260], mask=mask, dtype=dtype, tolerance=torch.finfo(dtype).eps if native else 2e-5)
+    check([520], [520], mask=mask, dtype=dtype, tolerance=torch.finfo(dtype).eps if native else 2e-5)
 
 
 def test_a_custom_softmax_replaces_the_exact_one():

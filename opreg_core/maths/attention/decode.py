@@ -6,35 +6,35 @@ from collections.abc import Sequence
 
 import torch
 from torch import Tensor
-from torch.nn.functional import embedding_bag
 
 from opreg_core.maths.attention.batch import Span
-from opreg_core.maths.attention.decode_plan import RUN, Geometry, Group, groups
+from opreg_core.maths.attention.decode_plan import Geometry, Group, groups
 from opreg_core.maths.attention.job import Job, apply_bias
 from opreg_core.maths.attention.sources import Joined, Paged, Source
 
-# Summing values in place reads each once per query head, so larger groups do better with a product.
+# Summing values in place reads each once per query head, so more heads to a kv head do better with a product.
 _MOST_HEADS_IN_PLACE = 4
 
 
 class _Rows:
     """A paged cache as a matrix with a row for each head of each token."""
 
-    __slots__ = ("geometry", "matrix", "table", "width")
+    __slots__ = ("geometry", "heads", "matrix", "table", "width")
 
     def __init__(self, source: Paged, geometry: Geometry) -> None:
         self.table, self.geometry = source.table, geometry
-        count, slots, heads, self.width = source.pages.shape
-        last = (count - 1) * geometry.page + (slots - 1) * geometry.slot + (heads - 1) * geometry.head
+        count, slots, self.heads, self.width = source.pages.shape
+        last = (count - 1) * geometry.page + (slots - 1) * geometry.slot + (self.heads - 1) * geometry.head
         self.matrix = source.pages.as_strided((last + 1, self.width), (self.width, 1))
 
-    def read(self, group: Group, start: int, dtype: torch.dtype) -> Tensor:
-        """One chunk of a group's tokens, as `[sequences * heads, tokens, D]`."""
-        index, batch = group.index(self.geometry), len(group.spans) * self.geometry.heads
-        if group.length > group.chunk:
-            index = index.view(batch, -1)[:, start : start + group.chunk].flatten()
-        tokens = self.matrix.index_select(0, index).view(batch, -1, self.width)
-        return tokens if tokens.dtype is dtype else tokens.to(dtype)
+    def read(self, group: Group, chunk: int, dtype: torch.dtype) -> Tensor:
+        """One chunk of a group's tokens, as `[sequences * Hk, tokens, D]`."""
+        tokens = self.matrix.index_select(0, group.chunks(self.geometry)[chunk])
+        if tokens.dtype is not dtype:
+            tokens = tokens.to(dtype)
+        if group.is_large:
+            return tokens.view(-1, group.batch, self.width).transpose(0, 1)
+        return tokens.view(group.batch, -1, self.width)
 
 
 def _as_rows(source: Source) -> _Rows | None:
@@ -44,7 +44,7 @@ def _as_rows(source: Source) -> _Rows | None:
     page, slot, head, channel = source.pages.stride()
     if heads != source.heads or channel != 1 or page % width or slot % width or head % width:
         return None
-    return _Rows(source, Geometry(page // width, slot // width, head // width, heads))
+    return _Rows(source, Geometry(page // width, slot // width, head // width))
 
 
 def decode(job: Job, spans: Sequence[Span]) -> bool:
@@ -63,24 +63,20 @@ def decode(job: Job, spans: Sequence[Span]) -> bool:
     if isinstance(job.values, int) and job.values > first.width:
         return False
     values = first if isinstance(job.values, int) else caches[-1]
-    token_size = first.geometry.heads * job.query.shape[2]
-    for group in groups(spans, first.table, token_size, job.query.device):
+    for group in groups(job, spans, first.table, first.heads):
         _decode_group(job, group, caches[:key_parts], values)
     return True
 
 
 def _decode_group(job: Job, group: Group, keys: Sequence[_Rows], values: _Rows) -> None:
     count = len(group.spans)
-    _, heads, width = job.query.shape
-    whole = isinstance(group.rows, slice) and count == len(job.query) == len(job.out)
+    rows, heads, width = job.query.shape
+    whole = count == rows == job.out.shape[0]
     query = job.query if whole else job.query[group.rows]
     if query.dtype is not job.dtype:
         query = query.to(job.dtype)
-    query = query.reshape(count * values.geometry.heads, -1, width)
 
-    scores, first_keys = _scores(job, group, query, keys)
-    if group.padding is not None:
-        scores.view(count, heads, -1).add_(group.padding)
+    scores, at_hand = _scores(job, group, query.reshape(group.batch, -1, width), keys)
     if job.bias is not None:
         for span, own in zip(group.spans, scores.view(count, heads, 1, -1), strict=True):
             bias = job.bias(span, slice(0, 1), span.keys)
@@ -90,7 +86,7 @@ def _decode_group(job: Job, group: Group, keys: Sequence[_Rows], values: _Rows) 
     if job.lse is not None:
         job.lse[group.rows] = scores.logsumexp(-1).view(count, heads).to(job.lse.dtype)
 
-    result = _weigh(job, group, scores.softmax(-1), values, first_keys).view(count, heads, -1)
+    result = _weigh(job, group, scores.softmax(-1), values, at_hand).view(count, heads, -1)
     if whole:
         job.out.copy_(result)
     else:
@@ -100,47 +96,43 @@ def _decode_group(job: Job, group: Group, keys: Sequence[_Rows], values: _Rows) 
 def _scores(job: Job, group: Group, query: Tensor, keys: Sequence[_Rows]) -> tuple[Tensor, Tensor | None]:
     """The scaled scores; and the first part of the keys, if it serves as the values and came in one chunk."""
     queries = (query,) if len(keys) == 1 else query.split([part.width for part in keys], -1)
-    chunks, kept = [], None
-    for start in range(0, group.length, group.chunk):
-        tokens = keys[0].read(group, start, job.dtype)
-        scores = torch.bmm(queries[0], tokens.mT)
-        if isinstance(job.values, int) and group.length <= group.chunk:
-            kept = tokens
-        del tokens
-        for part_query, part in zip(queries[1:], keys[1:], strict=True):
-            scores.baddbmm_(part_query, part.read(group, start, job.dtype).mT)
+    paddings = (group.padding,) if group.length <= group.chunk else group.padding.split(group.chunk, -1)
+    chunks, at_hand = [], None
+    for chunk, scores in enumerate(paddings):
+        for part_query, part in zip(queries, keys, strict=True):
+            tokens = part.read(group, chunk, job.dtype)
+            scores = torch.baddbmm(scores, part_query, tokens.mT, alpha=job.scale)
+            if isinstance(job.values, int) and len(paddings) == 1 and part is keys[0]:
+                at_hand = tokens
+            # Freed now, its memory is still warm for the next read.
+            del tokens
         chunks.append(scores)
-    return (chunks[0] if len(chunks) == 1 else torch.cat(chunks, -1)).mul_(job.scale), kept
+    return chunks[0] if len(chunks) == 1 else torch.cat(chunks, -1), at_hand
 
 
 def _weigh(job: Job, group: Group, weights: Tensor, values: _Rows, at_hand: Tensor | None) -> Tensor:
-    """The weighted sums of the values, as `[sequences * Hk, H / Hk, Dv]`."""
-    width = job.values if isinstance(job.values, int) else values.width
+    """The weighted sums of the values, by sequence and query head."""
     if at_hand is not None:
-        return torch.bmm(weights, at_hand[..., :width])
+        return torch.bmm(weights, at_hand[..., : job.out.shape[2]])
     if (
-        group.is_large
+        values.matrix.dtype is torch.float32 is job.dtype
         and weights.is_cpu
-        and values.matrix.dtype is torch.float32 is job.dtype
         and weights.shape[1] <= _MOST_HEADS_IN_PLACE
-        and width == values.width
+        and not isinstance(job.values, int)
     ):
         return _weigh_in_place(group, weights, values)
-    if group.length <= group.chunk:
-        return torch.bmm(weights, values.read(group, 0, job.dtype))
-    result = weights.new_zeros(*weights.shape[:2], width)
-    for start in range(0, group.length, group.chunk):
-        chunk = weights[..., start : start + group.chunk]
-        result.baddbmm_(chunk, values.read(group, start, job.dtype)[..., :width])
-    return result
+    parts = (weights,) if group.length <= group.chunk else weights.split(group.chunk, -1)
+    result = torch.bmm(parts[0], values.read(group, 0, job.dtype))
+    for chunk in range(1, len(parts)):
+        result.baddbmm_(parts[chunk], values.read(group, chunk, job.dtype))
+    return result[..., : job.values] if isinstance(job.values, int) else result
 
 
 def _weigh_in_place(group: Group, weights: Tensor, values: _Rows) -> Tensor:
-    """Sum the values where they lie. All heads finish one run of tokens before the next is fetched."""
-    batch, heads, _ = weights.shape
-    index = group.index(values.geometry).view(batch, 1, -1, RUN).expand(-1, heads, -1, -1)
-    index, weights = (
-        tensor.permute(2, 0, 1, 3).reshape(-1, RUN) for tensor in (index, weights.view(index.shape))
-    )
-    sums = embedding_bag(index, values.matrix.detach(), mode="sum", per_sample_weights=weights.contiguous())
-    return sums.view(-1, batch, heads, values.width).sum(0)
+    """Sum the values where they lie, since gathering them would cost as much again."""
+    rows, starts = group.bags(values.geometry)
+    runs = group.length // group.run
+    if runs > 1:
+        weights = weights.view(-1, runs, group.run).transpose(0, 1)
+    sums = torch.embedding_bag(values.matrix, rows, starts, per_sample_weights=weights.flatten())[0]
+    return sums.view(runs, -1).sum(0) if runs > 1 else sums

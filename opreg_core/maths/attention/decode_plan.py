@@ -10,13 +10,16 @@ import torch
 from torch import Tensor
 
 from opreg_core.maths.attention.batch import Span
+from opreg_core.maths.attention.job import Job
 from opreg_core.maths.attention.sources import PageTable
 
 # How many key elements are gathered at a time: few enough to be still in the CPU's cache when multiplied.
 _CPU_CHUNK = 1 << 20
 _DEVICE_CHUNK = 1 << 26
-# Large groups are padded to a multiple of this many tokens, so that they split into equal runs.
-RUN = 32
+# A plan takes about 10 bytes for each score, so only plans for up to this many are remembered.
+_REMEMBERED_SCORES = 1 << 19
+# In a large group, all heads finish a run of this many tokens before the next is fetched from memory.
+_RUN = 32
 
 
 class Geometry(NamedTuple):
@@ -25,7 +28,15 @@ class Geometry(NamedTuple):
     page: int
     slot: int
     head: int
+
+
+class _Setting(NamedTuple):
+    page_size: int
+    kv_heads: int
     heads: int
+    room: int  # the tokens in one chunk
+    dtype: torch.dtype
+    device: torch.device
 
 
 class Group:
@@ -35,53 +46,61 @@ class Group:
     """
 
     def __init__(self, spans: Sequence[Span], pages: Sequence[Sequence[int]], setting: _Setting) -> None:
-        self.spans = spans
-        self.device = device = setting.device
+        self.spans, self._setting = spans, setting
+        self.batch = len(spans) * setting.kv_heads
         longest = max(span.keys for span in spans)
-        self.is_large = len(spans) * longest * setting.token_size * 4 > _CPU_CHUNK
-        self.length = longest + -longest % RUN if self.is_large else longest
-        self.chunk = max(RUN, setting.chunk // (len(spans) * setting.token_size) // RUN * RUN)
+        self.is_large = 4 * len(spans) * longest > setting.room
+        self.run = _RUN if self.is_large else longest
+        self.length = longest + -longest % self.run
+        self.chunk = max(_RUN, -(-setting.room // (len(spans) * _RUN)) * _RUN)
 
         rows = [span.row for span in spans]
         in_order = rows == list(range(rows[0], rows[0] + len(rows)))
-        self.rows = slice(rows[0], rows[-1] + 1) if in_order else torch.tensor(rows, device=device)
+        self.rows = slice(rows[0], rows[-1] + 1) if in_order else torch.tensor(rows, device=setting.device)
 
         positions = torch.arange(self.length, device="cpu")
         last = torch.tensor([[span.keys - 1] for span in spans], device="cpu")
-        self.padding: Tensor | None = None
-        if any(span.keys < self.length for span in spans):
-            padding = torch.zeros(len(spans), 1, self.length, dtype=torch.float32, device="cpu")
-            self.padding = padding.masked_fill_((positions > last)[:, None], -torch.inf).to(device)
+        padding = torch.zeros(len(spans), setting.kv_heads, self.length, dtype=setting.dtype, device="cpu")
+        padding.masked_fill_((positions > last)[:, None], -torch.inf)
+        self.padding = padding.view(self.batch, 1, -1).to(setting.device)
 
         width = max(map(len, pages))
         table = torch.tensor([[*ids, *[0] * (width - len(ids))] for ids in pages], device="cpu")
         positions = torch.minimum(positions, last)
         self._pages = table.gather(1, positions // setting.page_size)
         self._slots = positions % setting.page_size
-        self._indices: dict[Geometry, Tensor] = {}
+        self._chunks: dict[Geometry, list[Tensor]] = {}
+        self._bags: dict[Geometry, tuple[Tensor, Tensor]] = {}
 
-    def index(self, geometry: Geometry) -> Tensor:
-        """The cache row of each sequence, head and token, flat and in that order."""
-        index = self._indices.get(geometry)
-        if index is None:
-            tokens = (self._pages * geometry.page).add_(self._slots, alpha=geometry.slot).to(self.device)
-            heads = torch.arange(geometry.heads, device=self.device) * geometry.head
-            index = self._indices[geometry] = (tokens[:, None] + heads[:, None]).view(-1)
-        return index
+    def _cache_rows(self, geometry: Geometry) -> Tensor:
+        """`[sequences * Hk, length]`."""
+        tokens = (self._pages * geometry.page).add_(self._slots, alpha=geometry.slot)
+        heads = torch.arange(self._setting.kv_heads, device="cpu") * geometry.head
+        return (tokens[:, None] + heads[:, None]).view(self.batch, -1)
+
+    def chunks(self, geometry: Geometry) -> list[Tensor]:
+        """The cache rows to gather for each chunk: token by token in a large group, as they lie in memory,
+        and otherwise head by head."""
+        if geometry not in self._chunks:
+            parts = self._cache_rows(geometry).split(self.chunk, 1)
+            flat = [(part.T if self.is_large else part).flatten() for part in parts]
+            self._chunks[geometry] = [rows.to(self._setting.device) for rows in flat]
+        return self._chunks[geometry]
+
+    def bags(self, geometry: Geometry) -> tuple[Tensor, Tensor]:
+        """The cache rows that each run and query head sums, in that order, and where each sum starts."""
+        if geometry not in self._bags:
+            rows = self._cache_rows(geometry).view(self.batch, 1, -1, self.run).permute(2, 0, 1, 3)
+            rows = rows.expand(-1, -1, self._setting.heads // self._setting.kv_heads, -1).flatten()
+            self._bags[geometry] = rows, torch.arange(0, len(rows), self.run, device="cpu")
+        return self._bags[geometry]
 
 
-class _Setting(NamedTuple):
-    page_size: int
-    token_size: int
-    device: torch.device
-    chunk: int
-
-
-def groups(spans: Sequence[Span], table: PageTable, token_size: int, device: torch.device) -> Iterable[Group]:
-    """Split a batch into groups. `token_size` counts the key elements of one token."""
-    chunk = _CPU_CHUNK if device.type == "cpu" else _DEVICE_CHUNK
-    setting = _Setting(table.page_size, token_size, device, chunk)
-    if sum([span.keys for span in spans]) * token_size <= 4 * _CPU_CHUNK:
+def groups(job: Job, spans: Sequence[Span], table: PageTable, kv_heads: int) -> Iterable[Group]:
+    _, heads, width = job.query.shape
+    room = max(1, (_CPU_CHUNK if job.query.is_cpu else _DEVICE_CHUNK) // (kv_heads * width))
+    setting = _Setting(table.page_size, kv_heads, heads, room, job.dtype, job.query.device)
+    if sum([span.keys for span in spans]) * heads <= _REMEMBERED_SCORES:
         return _remembered_groups(tuple(spans), table.ids, setting)
     return _groups(spans, table.ids, setting)
 
@@ -95,14 +114,13 @@ def _remembered_groups(
 
 
 def _groups(spans: Sequence[Span], pages: Sequence[Sequence[int]], setting: _Setting) -> Iterator[Group]:
-    room = setting.chunk // setting.token_size
     waiting = sorted(spans, key=lambda span: span.keys)
     while waiting:
         members = [waiting.pop()]
         longest, padding = members[0].keys, 0
-        while waiting and (len(members) + 1) * longest <= room:
+        while waiting and (len(members) + 1) * longest <= setting.room:
             padding += longest - waiting[-1].keys
-            if padding > room // 8:
+            if padding > setting.room // 8:
                 break
             members.append(waiting.pop())
         members.sort()

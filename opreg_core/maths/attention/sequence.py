@@ -50,7 +50,7 @@ def attend_sequence(job: Job, span: Span) -> None:
 def _stays_narrow(job: Job, span: Span, key: Tensor, value: Tensor) -> bool:
     """Whether to feed 16-bit operands to the CPU's own instructions, which also accumulate in float32."""
     return (
-        span.queries >= _SHORT_TILE
+        span.queries >= 2 * _SHORT_TILE
         and key.is_cpu
         and key.dtype in (torch.float16, torch.bfloat16)
         and key.dtype is value.dtype is job.query.dtype is job.out.dtype
