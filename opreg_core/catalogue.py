@@ -150,7 +150,9 @@ class Catalogue:
     def _check_claims(self) -> None:
         holders: dict[str, Plugin] = {}
         for kind, claim in _CLAIMS.items():
-            claims = [(plugin, item) for plugin in self._loaded for item in plugin.declares[kind]]
+            claims: list[tuple[Plugin, Any]] = [
+                (plugin, item) for plugin in self._loaded for item in plugin.declares[kind]
+            ]
             if kind is Meta:
                 # An op's own plugin goes first, so that a stranger's meta cannot take it down.
                 claims.sort(key=lambda pair: holders.get(f"the op {canonical(pair[1].op)}") is not pair[0])

@@ -39,6 +39,6 @@ def broken_limits(entry: Entry, chip: str, arguments: Mapping[str, Any]) -> list
     vars(call).update(zip(entry.op.arg_names or arguments, arguments.values(), strict=True))
     return [
         replace(limit, text=f"{limit.text}, but got {limit.got(call)}") if limit.got else limit
-        for limit in limits
+        for limit in listed_limits(entry)
         if applies(limit, chip) and not (limit.holds and limit.holds(call))
     ]

@@ -65,10 +65,10 @@ def explain(
     args: Sequence[Any] | None = None,
     kwargs: Mapping[str, Any] | None = None,
 ) -> Explanation:
-    entry = registry.bind().overloads(name)[0]
+    binder = registry.require_binder()
+    entry = registry.catalogue.overloads(name)[0]
     device_type = str(device).partition(":")[0].lower()
-    assert registry.binder is not None
-    standing = registry.binder.standing(entry, device_type)
+    standing = binder.standing(entry, device_type)
     selection = select(entry, device_type, registry.preferred, standing)
 
     def accepts(candidate: Candidate) -> bool:

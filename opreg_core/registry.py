@@ -74,6 +74,12 @@ class Registry:
                 self.refresh()
             return self.catalogue
 
+    def require_binder(self) -> Binder:
+        self.bind()
+        if self.binder is None:
+            raise PluginError("no op exists while plugins are being imported, so ask for it inside a kernel")
+        return self.binder
+
     def register(self, implementation: object, name: str | None = None) -> Handle:
         """Add a plugin object. If it fails, this raises and nothing of it stays."""
         with self._lock:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Mapping, Sequence
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 from opreg_core.errors import PluginError
@@ -113,10 +114,15 @@ def _split_list(schema: str, text: str) -> tuple[list[str], str]:
 
 
 def _slot(schema: str, item: str, keyword_only: bool) -> Slot:
-    match = _ITEM.fullmatch(item)
-    if match is None:
+    if (slot := _read_slot(item, keyword_only)) is None:
         raise _malformed(schema, f"cannot read {item!r}")
-    return Slot(match[1], match[2] or "", match[3], keyword_only)
+    return slot
+
+
+@lru_cache(maxsize=1024)
+def _read_slot(item: str, keyword_only: bool) -> Slot | None:
+    match = _ITEM.fullmatch(item)
+    return None if match is None else Slot(match[1], match[2] or "", match[3], keyword_only)
 
 
 def _malformed(schema: str, why: str) -> PluginError:

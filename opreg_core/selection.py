@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from opreg_core.catalogue import Entry
 from opreg_core.declarations import Kernel, Vendor
 
 
-@dataclass(frozen=True)
-class VendorStanding:
+class VendorStanding(NamedTuple):
     """Where a vendor's library stands with one op.
 
     `cause` and `cure` are set if its kernel cannot run. `mismatch` is its schema, if that is not ours.
@@ -22,8 +21,7 @@ class VendorStanding:
     mismatch: str | None = None
 
 
-@dataclass(frozen=True)
-class Candidate:
+class Candidate(NamedTuple):
     """A kernel in the race. `kernel` is None for the vendor's native one."""
 
     provider: str
@@ -37,9 +35,8 @@ class Candidate:
         return self.kernel is not None and self.kernel.supports is not None
 
 
-@dataclass(frozen=True)
-class Selection:
-    """`chain` is tried in order. `stand_ins` are those of it that rule out a silent run."""
+class Selection(NamedTuple):
+    """`chain` is tried in order. `stand_ins` are those of it that must not run without a warning."""
 
     chain: list[Candidate]
     rejected: list[tuple[Candidate, str]]

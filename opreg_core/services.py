@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from opreg_core import queries
-from opreg_core.catalogue import Catalogue
+from opreg_core.catalogue import Catalogue, Entry
 from opreg_core.declarations import Cure, Limit
 from opreg_core.errors import NoKernelError, chain_text
 from opreg_core.fallback import report_fallback
@@ -72,7 +72,7 @@ def get_op(name: str) -> Any:
 
 
 def _make_ready(name: str) -> None:
-    default_registry.bind().overloads(name)
+    _entry(name)
     _binder().open(namespace_of(name))
 
 
@@ -106,7 +106,7 @@ def vendor_is_loaded(namespace: str) -> bool:
 
 def kernel_function(name: str, provider: str) -> Callable[..., Any]:
     """One provider's kernel for an overload, to call without the dispatcher. It names the op in errors."""
-    entry = default_registry.bind().overloads(name)[0]
+    entry = _entry(name)
     for owned in entry.kernels:
         if owned.declaration.provider == provider:
             _binder().open(namespace_of(name))
@@ -118,7 +118,7 @@ def refusals(
     name: str, chip: str, args: Sequence[Any], kwargs: Mapping[str, Any] | None = None
 ) -> list[Limit]:
     """The declared limits that a well-formed call of an overload breaks on a chip."""
-    entry = default_registry.bind().overloads(name)[0]
+    entry = _entry(name)
     if not entry.op.limits:
         return []
     return broken_limits(entry, chip, _binder().all_arguments(entry, args, kwargs or {}))
@@ -129,7 +129,10 @@ def diagnose(error: BaseException | str) -> Cure | None:
     return catalogue().diagnose(error if isinstance(error, str) else chain_text(error))
 
 
+def _entry(name: str) -> Entry:
+    _binder()
+    return default_registry.catalogue.overloads(name)[0]
+
+
 def _binder() -> Binder:
-    default_registry.bind()
-    assert default_registry.binder is not None, "the registry is still collecting its plugins"
-    return default_registry.binder
+    return default_registry.require_binder()

@@ -40,6 +40,10 @@ def checked_schema(op: Op) -> Schema:
             raise PluginError(f"{schema.name}: {field} must have {len(slots)} entries, got {count}")
     if op.backward is not None and (op.writes or any(slot.written for slot in schema.arguments)):
         raise PluginError(f"{schema.name} writes to an argument, and torch allows such an op no backward")
+    if op.backward is not None and any(
+        slot.keyword_only for slot in schema.arguments if slot.name in tensors
+    ):
+        raise PluginError(f"{schema.name} has a keyword-only tensor, and torch allows such an op no backward")
     return schema
 
 

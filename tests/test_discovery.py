@@ -27,6 +27,10 @@ BROKEN = {
     "badargument": (HEADER + "opreg_ops = hookimpl(lambda device: [])", "device"),
     "malformed": (HEADER + "opreg_ops = hookimpl(lambda: [Op('a::b(Tensor x')])", "malformed schema"),
     "badtype": (scale_plugin("badtype").replace("float by", "float[ by]"), "malformed schema"),
+    "impatient": (
+        "import opreg; opreg.get_op('good::scale')",
+        "no op exists while plugins are being imported",
+    ),
     "rival": (scale_plugin("good"), "the op good::scale although plugin 'good'"),
 }
 

@@ -11,6 +11,8 @@ from functools import cache
 from typing import Any, TypeVar
 
 import torch
+from torch._library.autograd import Info, make_autograd_impl
+from torch._library.fake_impl import FakeImplHolder
 from torch._library.simple_registry import singleton as _simple_registry
 from torch._subclasses.fake_tensor import FakeTensorMode
 from torch._subclasses.functional_tensor import FunctionalTensorMode
@@ -116,19 +118,26 @@ def native_kernel(name: str, key: str) -> Callable[..., Any] | None:
 def register_fake(library: Library, name: str, function: Callable[..., Any]) -> None:
     """`torch.library.register_fake`, without its walk of the stack and of every loaded module."""
     holder: Any = _simple_registry.find(name).fake_impl
-    owner = (library,) if _fake_needs_library(type(holder)) else ()
+    owner = (library,) if _fake_needs_library() else ()
     library._registration_handles.append(holder.register(function, "opreg", *owner))
 
 
 @cache
-def _fake_needs_library(holder: Any) -> bool:
-    return "lib" in inspect.signature(holder.register).parameters
+def _fake_needs_library() -> bool:
+    return "lib" in inspect.signature(FakeImplHolder.register).parameters
 
 
 def register_mode_rule(library: Library, name: str, mode: type, rule: Callable[..., Any]) -> None:
     library._registration_handles.append(
         _simple_registry.find(name).torch_dispatch_rules.register(mode, rule)
     )
+
+
+def autograd_kernel(
+    overload: Any, backward: Callable[..., Any], save: Callable[..., Any]
+) -> Callable[..., Any]:
+    """The kernel that `torch.library.register_autograd` would bind."""
+    return make_autograd_impl(overload, Info(backward, save))
 
 
 def set_traced_autograd(overload: Any, kernel: Callable[..., Any] | None) -> None:

@@ -65,7 +65,7 @@ class Binder:
             gate.open()
         if entry.name in self.ops:
             return self.ops[entry.name].standing
-        return gate and VendorStanding(gate.vendor)
+        return VendorStanding(gate.vendor) if gate else None
 
     def vendor_with_meta(self, entry: Entry) -> str | None:
         bound = self.ops.get(entry.name)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
+from functools import cache
 from typing import Any, NamedTuple
 
 import torch
@@ -44,7 +45,14 @@ def bind_backward(library: Library, entry: Entry, load: Callable[[], Callable[..
             )
         return (*gradients, *[None] * given)[:given]
 
-    torch.library.register_autograd(find_overload(entry.name), backward, setup_context=save, lib=library)
+    # Building the kernel takes a millisecond, which is too much to pay per op at import.
+    build = cache(lambda: _torch.autograd_kernel(find_overload(entry.name), backward, save))
+
+    @_torch.hide_from_dynamo
+    def kernel(*args: Any, **kwargs: Any) -> Any:
+        return build()(*args, **kwargs)
+
+    library.impl(entry.name, kernel, "Autograd", with_keyset=True)
 
 
 def traced_guard(entry: Entry, overload: Any) -> Callable[..., Any]:
@@ -105,6 +113,8 @@ def _remember(ctx: Any, label: str, *inputs: Any) -> None:
 
 
 class _Refusing(torch.autograd.Function):
+    apply: Callable[..., Tensor]
+
     @staticmethod
     def backward(ctx: Any, *grads: Any) -> Any:
         # An op raises in its stead, so that AOTAutograd can trace this for a backward that never runs.
