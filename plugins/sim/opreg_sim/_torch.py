@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import ctypes
-from collections.abc import Callable, Sequence
+import threading
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial, reduce, wraps
 from types import ModuleType
 from typing import Any, TypeVar
@@ -19,9 +20,11 @@ F = TypeVar("F", bound=Callable[..., Any])
 
 _C: Any = torch._C
 
+DEVICE_TYPE = int(_C._autograd.DeviceType.PrivateUse1)
 DEVICE_KEY = "PrivateUse1"
 AUTOGRAD_KEY = "AutogradPrivateUse1"
 AUTOCAST_KEY = "AutocastPrivateUse1"
+OTHER_LAYOUT_KEYS = ("SparsePrivateUse1", "SparseCsrPrivateUse1", "QuantizedPrivateUse1")
 
 
 def _key_set(*names: str) -> Any:
@@ -31,6 +34,8 @@ def _key_set(*names: str) -> Any:
 
 
 CPU_KEYS = _key_set("CPU")
+_NO_KEYS = _key_set("Undefined")
+_WRAPPER_KEYS = _key_set("Python", "Functionalize", "FuncTorchBatched", "FuncTorchGradWrapper", "ZeroTensor")
 _CALLERS_KEYS = _key_set(
     "AutocastCPU", AUTOCAST_KEY, "Python", "PythonTLSSnapshot", "AutogradFunctionality", "ADInplaceOrView"
 )
@@ -113,10 +118,42 @@ def hide_from_dynamo(function: F) -> F:
     return function
 
 
+def is_plain(tensor: Tensor) -> bool:
+    """Whether a tensor has real memory, and no subclass, tracer or transform stands in front of it."""
+    keys = _C._dispatch_keys(tensor)
+    return keys & _WRAPPER_KEYS == _NO_KEYS
+
+
+def composite_kernel(op: Any) -> Callable[..., Any]:
+    return partial(op._op_dk, _C.DispatchKey.CompositeImplicitAutograd)
+
+
+def cpu_would_fuse_attention(*args: Any, **kwargs: Any) -> bool:
+    return bool(torch._fused_sdp_choice(*args, **kwargs) == int(_C._SDPBackend.FLASH_ATTENTION))
+
+
+def is_defined(name: str) -> bool:
+    return bool(_C._dispatch_has_kernel(name))
+
+
+def storage_address(storage: UntypedStorage) -> int:
+    """Where the C++ object is, not its data."""
+    return int(storage._cdata)
+
+
+def answer_accelerator_calls(answers: Mapping[str, Callable[..., Any]]) -> None:
+    """Replace functions behind `torch.accelerator` that need an allocator or a guard written in C++."""
+    for name, answer in answers.items():
+        setattr(_C, f"_accelerator_{name}", answer)
+
+
 def claim_device_slot(name: str, module: ModuleType) -> None:
-    """Register the device. torch asks the guard for its type even while an error is on its way out of a
-    backward hook, and aborts if that call fails. So the guard sets the error aside for the engine's caller."""
-    set_aside: list[BaseException] = []
+    """Register the device.
+
+    torch asks the guard for its type even while an error is on its way out of a backward hook, and aborts
+    if that call fails. So the guard sets the error aside, and the engine's caller raises it.
+    """
+    set_aside = threading.local()
     device_type = _C._autograd.DeviceType.PrivateUse1
     raise_pending_error = ctypes.pythonapi.PyErr_Occurred
 
@@ -126,20 +163,22 @@ def claim_device_slot(name: str, module: ModuleType) -> None:
             try:
                 raise_pending_error()
             except BaseException as error:
-                set_aside.append(error)
+                set_aside.error = error
             return device_type
 
     run_backward = torch.autograd.graph._engine_run_backward
 
     @wraps(run_backward)
-    def run_backward_and_reraise(*args: Any, **kwargs: Any) -> Any:
+    def run_backward_here(*args: Any, **kwargs: Any) -> Any:
         try:
-            return run_backward(*args, **kwargs)
+            # The engine has no thread for a device that came after the first backward.
+            with torch.autograd.set_multithreading_enabled(False):
+                return run_backward(*args, **kwargs)
         except SystemError:
-            if not set_aside:
+            if not vars(set_aside):
                 raise
-        raise set_aside.pop()
+        raise vars(set_aside).pop("error")
 
-    vars(torch.autograd)["_engine_run_backward"] = run_backward_and_reraise
-    vars(torch.autograd.graph)["_engine_run_backward"] = run_backward_and_reraise
+    for holder in (torch.autograd, torch.autograd.graph):
+        vars(holder)["_engine_run_backward"] = run_backward_here
     backend_registration._setup_privateuseone_for_python_backend(name, module, device_guard=Guard())

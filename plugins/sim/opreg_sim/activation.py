@@ -7,10 +7,14 @@ import sys
 import threading
 from importlib import import_module
 
+from opreg_core import ensure_registered
 from opreg_sim.chips import DEFAULT_CHIP, Settings, chip_name
 from opreg_sim.errors import SimulatorError
 
 AUTOLOAD = "TORCH_DEVICE_BACKEND_AUTOLOAD"
+# How `opreg simulate` tells its processes what to simulate.
+CHIP_VARIABLE = "OPREG_SIM_CHIP"
+LIMITS_VARIABLE = "OPREG_SIM_LIMITS"
 
 _lock = threading.RLock()
 _settings: Settings | None = None
@@ -35,14 +39,23 @@ def enable(chip: str | None = None, *, limits: bool | None = None) -> None:
             from opreg_sim import device, provider, standins
 
             device.require_free_slot()
+            ensure_registered()
             _settings = wanted
+            device.install(standins.device_module())
             standins.install()
-            device.install(sys.modules["torch_npu.npu"])
             provider.install()
         _settings = wanted
 
 
+def enable_as_launched() -> None:
+    enable(os.environ.get(CHIP_VARIABLE), limits=os.environ.get(LIMITS_VARIABLE) != "0")
+
+
 def is_enabled() -> bool:
+    """Whether this process has the simulated device."""
+    if _settings is None and os.environ.get(CHIP_VARIABLE):
+        # Under `opreg simulate` the device comes with torch.
+        _import_torch_alone()
     return _settings is not None
 
 
@@ -52,8 +65,9 @@ def current_chip() -> str:
 
 
 def settings() -> Settings:
-    if _settings is None:
+    if not is_enabled():
         raise SimulatorError("The simulator is off. Call opreg_sim.enable(), or run under `opreg simulate`.")
+    assert _settings is not None
     return _settings
 
 

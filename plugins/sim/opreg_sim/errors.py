@@ -13,6 +13,14 @@ class NotSimulatedError(SimulatorError, NotImplementedError):
     """The program needs a part of the Ascend stack that the simulator does not have."""
 
 
+class NotSimulatedAttribute(NotSimulatedError, AttributeError):
+    """The same for a name, so that `hasattr` says no."""
+
+
+class NotSimulatedModule(ModuleNotFoundError):
+    """The same for an import."""
+
+
 class CaptureError(SimulatorError):
     """A graph is captured, updated or replayed in a way that the hardware does not allow."""
 

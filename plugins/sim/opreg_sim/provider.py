@@ -35,7 +35,7 @@ def install() -> None:
 def _kernel(name: str) -> Callable[..., Any]:
     entry = services.catalogue().entries[name.removesuffix(".default")]
     names = tuple(slot.name for slot in entry.schema.arguments)
-    plan = Plan(entry.label, _Checked(entry), names, entry.written, entry.op.host_args)
+    plan = Plan(entry.name, _Checked(entry), names, entry.written, entry.op.host_args)
     return lambda *args, **kwargs: execute(plan, args, kwargs)
 
 

@@ -9,7 +9,7 @@ import torch
 
 from opreg_sim import _torch
 from opreg_sim.activation import AUTOLOAD
-from opreg_sim.device import kernels
+from opreg_sim.device import kernels, storages
 from opreg_sim.errors import SimulatorError
 
 _FREE_SLOT = "privateuseone"
@@ -33,4 +33,5 @@ def require_free_slot() -> None:
 def install(module: ModuleType) -> None:
     """Claim the slot, with `module` as `torch.npu`."""
     _torch.claim_device_slot("npu", module)
+    storages.patch()
     kernels.register()

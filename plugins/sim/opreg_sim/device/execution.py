@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -14,10 +14,19 @@ from opreg_sim.device.plans import Plan
 from opreg_sim.errors import SimulatorError
 
 
+class Observer:
+    """What graphs need: `intercept` runs each call in its stead while they capture or wait."""
+
+    intercept: Callable[[Call], Any] | None = None
+
+
+observer = Observer()
+
+
 def execute(plan: Plan, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
     with _torch.no_torch_function(), _torch.below_callers_modes():
         call = Call(plan, args, kwargs)
-        return call.run()
+        return call.lift(call.compute() if observer.intercept is None else observer.intercept(call))
 
 
 class Call:
@@ -34,26 +43,23 @@ class Call:
         self.args = list(map(self._lower, plan.names, args))
         self.kwargs = {name: self._lower(name, value) for name, value in kwargs.items()}
 
-    def run(self) -> Any:
+    def compute(self) -> Any:
+        """The results, still on the host."""
         try:
-            result = self.plan.compute(*self.args, **self.kwargs)
+            return self.plan.compute(*self.args, **self.kwargs)
         finally:
             # Even a kernel that fails may have resized its output.
             for tensor, view in self.written:
                 _follow(tensor, view)
+
+    def lift(self, result: Any) -> Any:
         return result if self.leaves_device else self._lift(result)
 
     def _lower(self, name: str, value: Any) -> Any:
         if isinstance(value, Tensor):
             if value.device != NPU:
                 return self._foreign(name, value)
-            for tensor, view in self.views:
-                # Kernels may compare their arguments by identity.
-                if tensor is value:
-                    break
-            else:
-                view = host_view(value)
-                self.views.append((value, view))
+            view = self._view_of(value)
             if name in self.plan.written:
                 self.written.append((value, view))
             return view
@@ -64,6 +70,15 @@ class Call:
                 return CPU
             self.leaves_device = True
         return value
+
+    def _view_of(self, tensor: Tensor) -> Tensor:
+        # Kernels may compare their arguments by identity.
+        for known, view in self.views:
+            if known is tensor:
+                return view
+        view = host_view(tensor)
+        self.views.append((tensor, view))
+        return view
 
     def _foreign(self, name: str, tensor: Tensor) -> Tensor:
         plan = self.plan

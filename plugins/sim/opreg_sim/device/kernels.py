@@ -4,17 +4,18 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from functools import cache, partial
-from typing import Any
+from typing import Any, NoReturn
 
 import torch
 from torch import Tensor, UntypedStorage
 from torch.library import Library
 
 from opreg_sim import _torch
+from opreg_sim.device import autocast, composites, pinning
 from opreg_sim.device.execution import execute
 from opreg_sim.device.memory import CPU, NPU, device_storage, follow_host, host_storage
-from opreg_sim.device.plans import plan_for
-from opreg_sim.errors import SimulatorError
+from opreg_sim.device.plans import Plan, plan_for
+from opreg_sim.errors import NotSimulatedError, SimulatorError, not_simulated
 
 # Their CPU kernels look at geometry only, so they can take the device's tensors as they are.
 _GEOMETRIC = (
@@ -47,6 +48,11 @@ def register() -> None:
     everything, aten = Library("_", "IMPL"), Library("aten", "IMPL")
     _libraries.extend((everything, aten))
     everything.fallback(_run, _torch.DEVICE_KEY)
+    for key in _torch.OTHER_LAYOUT_KEYS:
+        everything.fallback(_refuse_layout, key)
+    autocast.register(everything, aten)
+    composites.register(aten)
+    pinning.register(aten)
 
     # A composite kernel outranks the fallback, even where the CPU has a kernel of its own.
     composite = set().union(*map(_torch.aten_ops_with_kernel, _COMPOSITE_KEYS))
@@ -71,8 +77,12 @@ def _run(op: Any, /, *args: Any, **kwargs: Any) -> Any:
     return execute(_plan(op), args, kwargs)
 
 
+def _refuse_layout(op: Any, /, *args: Any, **kwargs: Any) -> NoReturn:
+    raise NotSimulatedError(f"{not_simulated(f'{op.name()} on sparse or quantized tensors')}.")
+
+
 @cache
-def _named_plan(name: str) -> Any:
+def _named_plan(name: str) -> Plan:
     return plan_for(_torch.aten_op(name))
 
 

@@ -5,6 +5,9 @@ A device storage owns nothing. It points into a host storage, which it keeps ali
 
 from __future__ import annotations
 
+import os
+from dataclasses import dataclass
+
 import torch
 from torch import Tensor, UntypedStorage
 
@@ -14,6 +17,33 @@ from opreg_sim.errors import NotSimulatedError, not_simulated
 CPU = torch.device("cpu")
 # The slot, since its name "npu" may not be registered yet.
 NPU = torch.device("privateuseone", 0)
+
+
+@dataclass
+class Usage:
+    """The bytes that live storages hold, and the most that they have held."""
+
+    current: int = 0
+    peak: int = 0
+
+
+usage = Usage()
+
+
+class _Lease:
+    """Counts a storage's bytes for as long as the storage holds on to it."""
+
+    __slots__ = ("_size", "_usage")
+
+    def __init__(self, size: int) -> None:
+        self._size, self._usage = size, usage
+        usage.current += size
+        if usage.current > usage.peak:
+            usage.peak = usage.current
+
+    @_torch.hide_from_dynamo
+    def __del__(self) -> None:
+        self._usage.current -= self._size
 
 
 def is_npu(device: torch.device) -> bool:
@@ -32,8 +62,9 @@ def host_storage(storage: UntypedStorage) -> UntypedStorage:
 
 
 def device_storage(host: UntypedStorage) -> UntypedStorage:
-    storage = _torch.storage_over(host.data_ptr(), NPU, host.nbytes())
-    storage.__dict__["host"] = host
+    size = host.nbytes()
+    storage = _torch.storage_over(host.data_ptr(), NPU, size)
+    storage.__dict__.update(host=host, lease=_Lease(size))
     return storage
 
 
@@ -42,6 +73,8 @@ def follow_host(storage: UntypedStorage) -> None:
     host = host_storage(storage)
     if host.data_ptr() != storage.data_ptr() or host.nbytes() != storage.nbytes():
         _torch.move_storage(storage, host.data_ptr(), host.nbytes())
+        storage.__dict__.pop("lease", None)
+        storage.__dict__["lease"] = _Lease(host.nbytes())
 
 
 def host_view(tensor: Tensor, host: UntypedStorage | None = None) -> Tensor:
@@ -66,3 +99,7 @@ def _with_signs_of(source: Tensor, view: Tensor) -> Tensor:
     if source.is_neg():
         _torch.set_neg(view, True)
     return view
+
+
+def host_capacity() -> int:
+    return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")

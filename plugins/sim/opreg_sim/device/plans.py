@@ -33,14 +33,17 @@ _HOST_ARGUMENTS = {
 
 @dataclass(frozen=True)
 class Plan:
-    """`compute` takes host tensors. `names` are all arguments in order; the other sets hold some of them."""
+    """`compute` takes host tensors. `names` are all arguments in order; the other sets hold some of them.
+
+    `needs_values` means that the host must see values to return a number or to size a result.
+    """
 
     name: str
     compute: Function
     names: tuple[str, ...]
     written: Collection[str]
     may_be_on_host: Collection[str]
-    reads_values: bool = False
+    needs_values: bool = False
 
 
 def plan_for(op: Any) -> Plan:
@@ -68,8 +71,8 @@ def plan_for(op: Any) -> Plan:
     written = [
         argument.name for argument in arguments if argument.alias_info and argument.alias_info.is_write
     ]
-    reads_values = torch.Tag.data_dependent_output in op.tags or torch.Tag.dynamic_output_shape in op.tags
-    return Plan(name, compute, names, frozenset(written), frozenset(on_host), reads_values)
+    needs_values = torch.Tag.data_dependent_output in op.tags or torch.Tag.dynamic_output_shape in op.tags
+    return Plan(name, compute, names, frozenset(written), frozenset(on_host), needs_values)
 
 
 def _multiply_widened(product: Function, /, *operands: Tensor, **scales: Any) -> Any:

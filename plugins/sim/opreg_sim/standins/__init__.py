@@ -1,46 +1,102 @@
-"""Stand-ins for the vendor's Python packages."""
+"""Stand-ins for the vendor's Python packages. They exist in `sys.modules` only, so they shadow nothing
+until the simulator is on."""
+
+from __future__ import annotations
 
 import sys
+from collections.abc import Callable
+from functools import cache
+from importlib import import_module
 from importlib.machinery import ModuleSpec
 from types import ModuleType
+from typing import NoReturn
 
 import torch
 
+from opreg_sim import _torch
+from opreg_sim.errors import NotSimulatedError, NotSimulatedModule, not_simulated
+from opreg_sim.standins import formats, memory, operators, runtime
+from opreg_sim.standins.modules import spec_for, stand_in
+
+# Each stand-in, and the modules here whose public names it offers.
+_SOURCES = {
+    "acl": ("acl",),
+    "torch_npu.npu": ("runtime", "memory", "seeding", "streams", "graphs"),
+    "torch_npu.npu.amp": ("amp",),
+    "torch_npu.npu.graphs": ("graphs",),
+    "torch_npu.npu.memory": ("memory",),
+    "torch_npu.npu.random": ("seeding",),
+    "torch_npu.npu.streams": ("streams",),
+    "torch_npu.npu.utils": ("runtime", "streams"),
+    "torch_npu.testing": (),
+    "torch_npu.testing.common_utils": ("common_utils",),
+    "torch_npu.testing.testcase": ("testcase",),
+}
+_ROOTS = ("acl", "torch_npu", "torch_catlass", "torchair", "npugraph_ex")
+
+
+@cache
+def device_module() -> ModuleType:
+    """`torch_npu.npu`, which is also `torch.npu`."""
+    return _from_sources("torch_npu.npu")
+
 
 def install() -> None:
-    from opreg_sim.activation import current_chip
+    for name in [name for name in sys.modules if name.partition(".")[0] in ("acl", "torch_npu")]:
+        del sys.modules[name]
+    formats.define_ops()
+    _torch.answer_accelerator_calls(memory.ACCELERATOR_ANSWERS | runtime.ACCELERATOR_ANSWERS)
+    if torch.distributed.is_available():
+        torch.distributed.Backend.register_backend("hccl", _refuse_hccl, devices=["npu"])
+    sys.meta_path.insert(0, _Finder())
+    sys.meta_path.append(_Refuser())
+    for name in ("torch_npu.atb", "torch_npu.npu"):
+        _put(name)
+    for name in _SOURCES:
+        if name.startswith("torch_npu.npu."):
+            sys.modules[name.replace("torch_npu", "torch", 1)] = _put(name)
 
-    for name in ("torch_npu", "torch_npu.npu"):
-        sys.modules[name] = ModuleType(name)
-        vars(sys.modules[name]).update(__spec__=ModuleSpec(name, None), __opreg_simulated__=True)
-    npu = sys.modules["torch_npu.npu"]
-    vars(sys.modules["torch_npu"])["npu"] = npu
 
-    def seed(value: int) -> None:
-        from opreg_sim.device.plans import generator
+def _put(name: str) -> ModuleType:
+    """Import a stand-in without the import system, which may be in the midst of that very import."""
+    parent, _, child = name.rpartition(".")
+    if name not in sys.modules:
+        build = _builder(name)
+        assert build is not None
+        sys.modules[name] = build()
+        if parent:
+            vars(_put(parent))[child] = sys.modules[name]
+    return sys.modules[name]
 
-        generator.manual_seed(value)
 
-    def state(device: object = None) -> torch.Tensor:
-        from opreg_sim.device.plans import generator
+def _builder(name: str) -> Callable[[], ModuleType] | None:
+    if name == "torch_npu.npu":
+        return device_module
+    if name in _SOURCES:
+        return lambda: _from_sources(name)
+    return operators.builder(name)
 
-        return generator.get_state()
 
-    def set_state(state: torch.Tensor, device: object = None) -> None:
-        from opreg_sim.device.plans import generator
+def _from_sources(name: str) -> ModuleType:
+    sources = [import_module(f"{__name__}.{source}") for source in _SOURCES[name]]
+    return stand_in(name, {key: getattr(source, key) for source in sources for key in source.__all__})
 
-        generator.set_state(state)
 
-    vars(npu).update(
-        is_available=lambda: True,
-        is_initialized=lambda: True,
-        current_device=lambda: 0,
-        device_count=lambda: 1,
-        _is_in_bad_fork=lambda: False,
-        manual_seed_all=seed,
-        get_rng_state=state,
-        set_rng_state=set_state,
-        synchronize=lambda device=None: None,
-        get_device_name=lambda device=None: current_chip(),
-        get_amp_supported_dtype=lambda: [torch.float16, torch.bfloat16],
-    )
+class _Finder:
+    """Comes before every other finder, so that an installed vendor's package is not loaded."""
+
+    def find_spec(self, name: str, path: object = None, target: object = None) -> ModuleSpec | None:
+        build = _builder(name) if name.partition(".")[0] in _ROOTS else None
+        return None if build is None else spec_for(name, build)
+
+
+class _Refuser:
+    """Comes last, to say why an import fails. To `importlib.util.find_spec` the module is simply absent."""
+
+    def find_spec(self, name: str, path: object = None, target: object = None) -> None:
+        if name.partition(".")[0] in _ROOTS and sys._getframe(2).f_code.co_name == "_find_and_load_unlocked":
+            raise NotSimulatedModule(f"No module named {name!r}: {not_simulated('it')}.", name=name)
+
+
+def _refuse_hccl(*args: object) -> NoReturn:
+    raise NotSimulatedError(f"{not_simulated('HCCL')}, which has one device. Use the backend 'gloo'.")

@@ -1,0 +1,80 @@
+"""`opreg simulate`: becomes the program, in an environment that gives each Python in it the device."""
+
+from __future__ import annotations
+
+import os
+import shutil
+import sys
+from pathlib import Path
+
+import click
+
+from opreg_sim.activation import AUTOLOAD, CHIP_VARIABLE, LIMITS_VARIABLE
+from opreg_sim.chips import DEFAULT_CHIP, chip_name
+from opreg_sim.errors import SimulatorError
+
+_BOOTSTRAP = str(Path(__file__).with_name("bootstrap"))
+
+
+def _chip(context: click.Context, option: click.Parameter, text: str) -> str:
+    try:
+        return chip_name(text)
+    except SimulatorError as error:
+        raise click.BadParameter(str(error)) from None
+
+
+@click.command(context_settings={"ignore_unknown_options": True, "allow_interspersed_args": False})
+@click.option(
+    "--chip",
+    default=DEFAULT_CHIP,
+    show_default=True,
+    callback=_chip,
+    metavar="NAME",
+    help="A model, or a family: 910B, 910_93, 310P or 950.",
+)
+@click.option("--no-limits", is_flag=True, help="Also run the calls that the chip would refuse.")
+@click.argument("program", nargs=-1, type=click.UNPROCESSED, metavar="PROGRAM [ARGS]...")
+def simulate(chip: str, no_limits: bool, program: tuple[str, ...]) -> None:
+    """Run a program with a simulated npu device. Its child processes get the device too.
+
+    \b
+    opreg simulate train.py --epochs 1
+    opreg simulate --chip 310P -m pytest tests
+    opreg simulate -c "import torch; print(torch.ones(2).npu())"
+    opreg simulate opreg verify --device npu
+    """
+    command = _command_line(program)
+    search_path = [_BOOTSTRAP, *filter(None, [os.environ.get("PYTHONPATH")])]
+    environment = os.environ | {
+        AUTOLOAD: "0",
+        CHIP_VARIABLE: chip,
+        LIMITS_VARIABLE: "0" if no_limits else "1",
+        "PYTHONPATH": os.pathsep.join(search_path),
+    }
+    # Replacing this process leaves signals, the terminal and the exit status to the program.
+    sys.stdout.flush()
+    sys.stderr.flush()
+    try:
+        os.execve(command[0], command, environment)
+    except OSError as error:
+        raise SimulatorError(f"Cannot run {command[0]}: {error.strerror}.") from error
+
+
+def _command_line(program: tuple[str, ...]) -> list[str]:
+    if not program:
+        raise click.UsageError("Name a script, -m MODULE, -c CODE or a command to run.")
+    first, *rest = program
+    if first.startswith("--"):
+        raise click.NoSuchOption(first, possibilities=["--chip", "--no-limits"])
+    if first.startswith("-") or (os.path.exists(first) and not _is_command(first)):
+        return [sys.executable, *program]
+    # This Python's own commands come first, even where its environment is not activated.
+    folders = os.pathsep.join([os.path.dirname(sys.executable), *os.get_exec_path()])
+    found = first if os.path.exists(first) else shutil.which(first, path=folders)
+    if found is None:
+        raise click.UsageError(f"There is no script or command named {first!r}.")
+    return [found, *rest]
+
+
+def _is_command(path: str) -> bool:
+    return os.path.isfile(path) and os.access(path, os.X_OK) and not path.endswith((".py", ".pyz"))

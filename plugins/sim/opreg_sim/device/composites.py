@@ -1,0 +1,89 @@
+"""Ops that torch expects an accelerator to fuse, written in terms of ops that the CPU has."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.library import Library
+
+from opreg_sim import _torch
+from opreg_sim.device.memory import NPU, host_view
+
+_unfused_attention = _torch.composite_kernel(torch.ops.aten.scaled_dot_product_attention.default)
+
+
+def register(aten: Library) -> None:
+    kernels: dict[str, Callable[..., Any]] = {
+        "scaled_dot_product_attention": _attention,
+        "_thnn_fused_lstm_cell": _lstm_cell,
+        "_thnn_fused_gru_cell": _gru_cell,
+    }
+    for name, kernel in kernels.items():
+        # Above autograd too, which then differentiates the parts.
+        for key in (_torch.AUTOGRAD_KEY, _torch.DEVICE_KEY):
+            aten.impl(name, _torch.hide_from_dynamo(kernel), key)
+
+
+def _attention(
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    mask: Tensor | None = None,
+    dropout: float = 0.0,
+    causal: bool = False,
+    **options: Any,
+) -> Any:
+    """The CPU's fused kernel where the CPU would choose it, since the unfused one needs quadratic memory."""
+    if not _can_fuse([query, key, value, *([] if mask is None else [mask])], dropout, causal, options):
+        return _unfused_attention(query, key, value, mask, dropout, causal, **options)
+    if mask is not None and mask.dtype == torch.bool:
+        mask = torch.full_like(mask, -torch.inf, dtype=query.dtype).masked_fill_(mask, 0)
+    fused = torch.ops.aten._scaled_dot_product_flash_attention_for_cpu.default
+    return fused(query, key, value, dropout, causal, attn_mask=mask, scale=options.get("scale"))[0]
+
+
+def _can_fuse(tensors: list[Tensor], dropout: float, causal: bool, options: dict[str, Any]) -> bool:
+    if not all(_torch.is_plain(tensor) and tensor.device == NPU for tensor in tensors):
+        return False
+    query, key, value, *masks = tensors
+    if key.dtype != query.dtype or value.dtype != query.dtype or not query.numel() or not value.numel():
+        return False
+    if any(causal or mask.requires_grad or mask.dtype not in (torch.bool, query.dtype) for mask in masks):
+        return False
+    with _torch.no_torch_function(), _torch.below_callers_modes():
+        views = map(host_view, tensors)
+        return _torch.cpu_would_fuse_attention(*views, dropout_p=dropout, is_causal=causal, **options)
+
+
+def _biased(gates: Tensor, bias: Tensor | None) -> Tensor:
+    return gates if bias is None else gates + bias
+
+
+def _lstm_cell(
+    from_input: Tensor,
+    from_hidden: Tensor,
+    cell: Tensor,
+    input_bias: Tensor | None = None,
+    hidden_bias: Tensor | None = None,
+) -> tuple[Tensor, Tensor, Tensor]:
+    gates = _biased(from_input, input_bias) + _biased(from_hidden, hidden_bias)
+    admit, forget, candidate, emit = gates.chunk(4, dim=1)
+    cell = forget.sigmoid() * cell + admit.sigmoid() * candidate.tanh()
+    return emit.sigmoid() * cell.tanh(), cell, gates
+
+
+def _gru_cell(
+    from_input: Tensor,
+    from_hidden: Tensor,
+    hidden: Tensor,
+    input_bias: Tensor | None = None,
+    hidden_bias: Tensor | None = None,
+) -> tuple[Tensor, Tensor]:
+    input_reset, input_update, input_new = _biased(from_input, input_bias).chunk(3, dim=1)
+    hidden_reset, hidden_update, hidden_new = _biased(from_hidden, hidden_bias).chunk(3, dim=1)
+    candidate = (input_new + (input_reset + hidden_reset).sigmoid() * hidden_new).tanh()
+    update = (input_update + hidden_update).sigmoid()
+    return candidate + update * (hidden - candidate), update

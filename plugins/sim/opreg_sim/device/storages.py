@@ -1,0 +1,39 @@
+"""The device has no allocator in C++, so the storage methods that would reach for one go to the host."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import torch
+from torch import UntypedStorage
+
+from opreg_sim.device.memory import CPU, NPU, device_storage, follow_host, host_storage, is_npu
+
+_construct = UntypedStorage.__new__
+_new = UntypedStorage.new
+_resize = UntypedStorage.resize_
+
+
+def patch() -> None:
+    methods = {"__new__": staticmethod(_construct_anywhere), "new": _new_like, "resize_": _resize_anywhere}
+    for name, method in methods.items():
+        setattr(UntypedStorage, name, method)
+
+
+def _construct_anywhere(cls: type[UntypedStorage], /, *args: Any, **kwargs: Any) -> UntypedStorage:
+    device = kwargs.get("device")
+    if device is not None and is_npu(torch.device(device)):
+        return device_storage(_construct(UntypedStorage, *args, **kwargs | {"device": CPU}))
+    return _construct(cls, *args, **kwargs)
+
+
+def _new_like(storage: UntypedStorage) -> Any:
+    return UntypedStorage(device=NPU) if storage.device == NPU else _new(storage)
+
+
+def _resize_anywhere(storage: UntypedStorage, size: int) -> Any:
+    if storage.device != NPU:
+        return _resize(storage, size)
+    _resize(host_storage(storage), size)
+    follow_host(storage)
+    return storage

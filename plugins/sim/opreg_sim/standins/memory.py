@@ -1,0 +1,76 @@
+"""`torch.npu`'s memory figures: the bytes of the device's live storages. Nothing is cached or reserved."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from opreg_sim.device.memory import host_capacity, usage
+from opreg_sim.standins.runtime import DeviceLike, require_device
+
+__all__ = [
+    "empty_cache",
+    "max_memory_allocated",
+    "max_memory_reserved",
+    "mem_get_info",
+    "memory_allocated",
+    "memory_reserved",
+    "memory_stats",
+    "memory_stats_as_nested_dict",
+    "reset_max_memory_allocated",
+    "reset_peak_memory_stats",
+]
+
+_FIGURES = ("allocated_bytes", "active_bytes", "reserved_bytes")
+
+
+def memory_allocated(device: DeviceLike = None) -> int:
+    require_device(device)
+    return usage.current
+
+
+def max_memory_allocated(device: DeviceLike = None) -> int:
+    require_device(device)
+    return usage.peak
+
+
+def reset_peak_memory_stats(device: DeviceLike = None) -> None:
+    usage.peak = memory_allocated(device)
+
+
+memory_reserved = memory_allocated
+max_memory_reserved = max_memory_allocated
+reset_max_memory_allocated = reset_peak_memory_stats
+
+
+def memory_stats_as_nested_dict(device: DeviceLike = None) -> dict[str, dict[str, dict[str, int]]]:
+    return {name: {"all": {"current": memory_allocated(device), "peak": usage.peak}} for name in _FIGURES}
+
+
+def memory_stats(device: DeviceLike = None) -> dict[str, int]:
+    return {
+        f"{name}.all.{when}": size
+        for name, pools in memory_stats_as_nested_dict(device).items()
+        for when, size in pools["all"].items()
+    }
+
+
+def mem_get_info(device: DeviceLike = None) -> tuple[int, int]:
+    """Free and total bytes, as if the device had the host's memory to itself."""
+    total = host_capacity()
+    return max(total - memory_allocated(device), 0), total
+
+
+def empty_cache() -> None:
+    """Memory is freed with its tensor."""
+
+
+ACCELERATOR_ANSWERS: dict[str, Callable[..., Any]] = {
+    "isAllocatorInitialized": lambda: True,
+    "emptyCache": empty_cache,
+    "emptyHostCache": empty_cache,
+    "getDeviceStats": memory_stats_as_nested_dict,
+    "getMemoryInfo": mem_get_info,
+    "resetPeakStats": reset_peak_memory_stats,
+    "resetAccumulatedStats": require_device,
+}

@@ -1,0 +1,58 @@
+"""Makes the module objects that stand in for the vendor's."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Mapping
+from importlib.abc import Loader
+from importlib.machinery import ModuleSpec
+from types import ModuleType
+from typing import Any
+
+from opreg_sim.errors import NotSimulatedAttribute, not_simulated
+
+
+class _Loader(Loader):
+    def __init__(self, build: Callable[[], ModuleType]) -> None:
+        self._build = build
+
+    def create_module(self, spec: ModuleSpec) -> ModuleType:
+        return self._build()
+
+    def exec_module(self, module: ModuleType) -> None:
+        """A stand-in is complete when it is built."""
+
+
+def spec_for(name: str, build: Callable[[], ModuleType]) -> ModuleSpec:
+    return ModuleSpec(name, _Loader(build), is_package=True)
+
+
+def stand_in(
+    name: str,
+    members: Mapping[str, Any],
+    *,
+    further: Callable[[], Collection[str]] = tuple,
+    fetch: Callable[[str], Any] | None = None,
+) -> ModuleType:
+    """A package that has `members`, and whichever `further()` names there are now, through `fetch`."""
+    module = ModuleType(name, f"opreg-sim's stand-in for {name}.")
+
+    def module_getattr(attribute: str) -> Any:
+        if attribute == "__all__":
+            return [key for key in module_dir() if not key.startswith("_")]
+        if fetch is not None and attribute in further():
+            return fetch(attribute)
+        raise NotSimulatedAttribute(f"{not_simulated(f'{name}.{attribute}')}.")
+
+    def module_dir() -> list[str]:
+        return sorted({*vars(module), *further()})
+
+    vars(module).update(
+        members,
+        __spec__=spec_for(name, lambda: module),
+        __package__=name,
+        __path__=[],
+        __getattr__=module_getattr,
+        __dir__=module_dir,
+        __opreg_simulated__=True,
+    )
+    return module

@@ -1,0 +1,152 @@
+"""`torch.npu`: the one device, and settings that change nothing here."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from types import SimpleNamespace
+from typing import Any, TypeAlias
+
+import torch
+from torch import Tensor
+
+from opreg_core import ArgumentError
+from opreg_sim.activation import current_chip
+from opreg_sim.device.memory import host_capacity, is_npu
+from opreg_sim.standins import capture
+
+__all__ = [
+    "_is_in_bad_fork",
+    "_lazy_init",
+    "config",
+    "conv",
+    "current_device",
+    "device",
+    "device_count",
+    "device_of",
+    "get_amp_supported_dtype",
+    "get_autocast_dtype",
+    "get_device_name",
+    "get_device_properties",
+    "init",
+    "is_autocast_enabled",
+    "is_available",
+    "is_bf16_supported",
+    "is_initialized",
+    "is_jit_compile_false",
+    "matmul",
+    "set_autocast_dtype",
+    "set_autocast_enabled",
+    "set_compile_mode",
+    "set_device",
+    "set_option",
+    "synchronize",
+]
+
+DeviceLike: TypeAlias = torch.device | str | int | None
+
+config = SimpleNamespace(allow_internal_format=True)
+matmul = SimpleNamespace(allow_hf32=False)
+conv = SimpleNamespace(allow_hf32=False)
+
+is_autocast_enabled = partial(torch.is_autocast_enabled, "npu")
+set_autocast_enabled = partial(torch.set_autocast_enabled, "npu")
+get_autocast_dtype = partial(torch.get_autocast_dtype, "npu")
+set_autocast_dtype = partial(torch.set_autocast_dtype, "npu")
+
+
+@dataclass(frozen=True)
+class DeviceProperties:
+    name: str
+    total_memory: int
+
+
+def require_device(device: DeviceLike) -> None:
+    """None and negative indices mean the current device."""
+    if device is None or (isinstance(device, int) and device < 0):
+        return
+    if not is_npu(torch.device("npu", device) if isinstance(device, int) else torch.device(device)):
+        raise ArgumentError("device", "be an npu device", device)
+
+
+def is_available() -> bool:
+    return True
+
+
+is_initialized = is_jit_compile_false = is_available
+
+
+def _is_in_bad_fork() -> bool:
+    return False
+
+
+def init() -> None:
+    """The device needs no start."""
+
+
+_lazy_init = init
+
+
+def device_count() -> int:
+    return 1
+
+
+def current_device() -> int:
+    return 0
+
+
+def set_device(device: DeviceLike) -> None:
+    require_device(device)
+
+
+class device:
+    """Selects a device for a block."""
+
+    def __init__(self, device: DeviceLike) -> None:
+        require_device(device)
+        self.idx = 0
+
+    def __enter__(self) -> None:
+        return None
+
+    def __exit__(self, *error: object) -> None:
+        return None
+
+
+class device_of(device):
+    def __init__(self, obj: Tensor | torch.UntypedStorage) -> None:
+        super().__init__(None)
+
+
+def get_device_name(device_name: DeviceLike = None) -> str:
+    require_device(device_name)
+    return current_chip()
+
+
+def get_device_properties(device_name: DeviceLike = None) -> DeviceProperties:
+    return DeviceProperties(get_device_name(device_name), host_capacity())
+
+
+def synchronize(device: DeviceLike = None) -> None:
+    require_device(device)
+    capture.wait_for_device()
+
+
+def is_bf16_supported(including_emulation: bool = False) -> bool:
+    return not current_chip().startswith("Ascend310P")
+
+
+def get_amp_supported_dtype() -> list[torch.dtype]:
+    return [torch.float16, torch.bfloat16]
+
+
+def set_compile_mode(jit_compile: bool = False) -> None:
+    """Nothing is compiled here."""
+
+
+def set_option(option: dict[str, Any]) -> None:
+    """The options tune the vendor's compiler, which is not here."""
+
+
+ACCELERATOR_ANSWERS: dict[str, Callable[..., Any]] = {"synchronizeDevice": synchronize}

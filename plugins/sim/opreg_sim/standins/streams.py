@@ -1,0 +1,155 @@
+"""`torch.npu`'s streams and events. Work is done at once and in order, so they have little to do."""
+
+from __future__ import annotations
+
+import time
+from functools import cache
+from itertools import count
+from typing import Any
+
+import torch
+
+from opreg_sim import _torch
+from opreg_sim.errors import SimulatorError
+from opreg_sim.standins import capture
+from opreg_sim.standins.runtime import DeviceLike, require_device
+
+__all__ = [
+    "Event",
+    "ExternalEvent",
+    "Stream",
+    "StreamContext",
+    "current_stream",
+    "default_stream",
+    "set_stream",
+    "stream",
+]
+
+_ids = count(1)
+
+
+class Stream(torch.Stream):
+    def __new__(cls, device: DeviceLike = None, priority: int = 0, **identity: int) -> Stream:
+        require_device(device)
+        number = identity["stream_id"] if identity else next(_ids)
+        return super().__new__(cls, stream_id=number, device_index=0, device_type=_torch.DEVICE_TYPE)
+
+    def __init__(self, device: DeviceLike = None, priority: int = 0, **identity: int) -> None:
+        self.priority = priority
+        self.npu_stream = self.stream_id
+
+    def query(self) -> bool:
+        self.synchronize()
+        return True
+
+    def synchronize(self) -> None:
+        capture.wait_for_stream(self.stream_id)
+
+    def wait_stream(self, stream: torch.Stream) -> None:
+        """Whatever that stream was given is done, or waits for an event that only the host can record."""
+
+    def wait_event(self, event: Any) -> None:
+        event.wait(self)
+
+    def record_event(self, event: Any = None) -> Any:
+        event = Event() if event is None else event
+        event.record(self)
+        return event
+
+    def __enter__(self) -> Stream:
+        vars(self).setdefault("_outer", []).append(current_stream())
+        set_stream(self)
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        set_stream(vars(self)["_outer"].pop())
+
+    def __repr__(self) -> str:
+        return f"<torch.npu.Stream device={self.device} npu_stream={self.stream_id:#x}>"
+
+
+class Event:
+    def __init__(
+        self, enable_timing: bool = False, blocking: bool = False, interprocess: bool = False
+    ) -> None:
+        self.enable_timing = enable_timing
+        self._recorded_at: float | None = None
+        self._stream: Stream | None = None
+
+    def record(self, stream: Stream | None = None) -> None:
+        self._stream = current_stream() if stream is None else stream
+        self._recorded_at = time.perf_counter()
+
+    def wait(self, stream: Stream | None = None) -> None:
+        """What came before the record is done."""
+
+    def query(self) -> bool:
+        self.synchronize()
+        return True
+
+    def synchronize(self) -> None:
+        if self._stream is not None:
+            self._stream.synchronize()
+
+    def elapsed_time(self, end_event: Event) -> float:
+        """Milliseconds between two records, by the host's clock."""
+        if not (self.enable_timing and end_event.enable_timing):
+            raise SimulatorError("Both events must be created with enable_timing=True to be timed.")
+        if self._recorded_at is None or end_event._recorded_at is None:
+            raise SimulatorError("Both events must be recorded before they are timed.")
+        return (end_event._recorded_at - self._recorded_at) * 1e3
+
+
+class ExternalEvent:
+    """Lets the host hold a replay up at one point, until it has updated the tasks that follow."""
+
+    def __init__(self) -> None:
+        self._signal = capture.Signal()
+
+    def record(self, stream: Stream | None = None) -> None:
+        capture.submit(capture.Change(self._signal, is_set=True))
+
+    def reset(self, stream: Stream | None = None) -> None:
+        capture.submit(capture.Change(self._signal, is_set=False))
+
+    def wait(self, stream: Stream | None = None) -> None:
+        capture.submit(capture.Wait(self._signal))
+
+
+class StreamContext:
+    """Selects a stream for a block. None selects nothing."""
+
+    def __init__(self, stream: Stream | None) -> None:
+        self.stream = stream
+        self._outer: list[Stream] = []
+
+    def __enter__(self) -> None:
+        self._outer.append(current_stream())
+        set_stream(self.stream)
+
+    def __exit__(self, *error: object) -> None:
+        set_stream(self._outer.pop())
+
+
+stream = StreamContext
+
+
+def set_stream(stream: Stream | None) -> None:
+    if stream is not None:
+        capture.current.stream = stream
+
+
+def current_stream(device: DeviceLike = None) -> Stream:
+    require_device(device)
+    selected: Stream | None = capture.current.stream
+    return _default() if selected is None else selected
+
+
+def default_stream(device: DeviceLike = None) -> Stream:
+    require_device(device)
+    return _default()
+
+
+@cache
+def _default() -> Stream:
+    return Stream(stream_id=0)
