@@ -19,7 +19,6 @@ from functools import cached_property
 from importlib.util import find_spec
 from typing import Any, NamedTuple
 
-import opreg_core
 from opreg_core.errors import did_you_mean
 from opreg_core.targets import Target, resolve
 
@@ -41,7 +40,8 @@ class Parameter(NamedTuple):
 class Function(NamedTuple):
     """One public function. `returns` (an annotation) and `body` are source text; `doc` is plain text.
 
-    Where there are `overloads`, the stub shows them in the function's place.
+    Where there are `overloads`, the stub shows them in the function's place. Where `op` names the op that
+    it calls, getting the function raises the reason why that op is missing, such as a disabled plugin.
     """
 
     name: str
@@ -50,6 +50,7 @@ class Function(NamedTuple):
     body: str = ""
     doc: str = ""
     overloads: Sequence[Function] = ()
+    op: str | None = None
 
     def header(self) -> str:
         items = [str(parameter) for parameter in self.parameters]
@@ -117,8 +118,13 @@ class Surface:
 
     def _function(self, name: str) -> Callable[..., Any]:
         if name not in self._built:
-            opreg_core.ensure_registered()
-            self._built.setdefault(name, self._build(self.functions[name]))
+            from opreg_core import services
+
+            services.ensure_registered()
+            function = self.functions[name]
+            if function.op is not None:
+                services.catalogue().overloads(function.op)
+            self._built.setdefault(name, self._build(function))
         return self._built[name]
 
     def _build(self, function: Function) -> Callable[..., Any]:

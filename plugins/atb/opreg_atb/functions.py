@@ -31,7 +31,7 @@ def functions() -> Iterator[Function]:
     for op in opreg_ops():
         packets.setdefault(packet_name(op.name).removeprefix("atb::"), []).append(op)
     for name, ops in packets.items():
-        yield _function(name, ops)
+        yield _function(name, ops)._replace(op=f"atb::{name}")
 
 
 def stub() -> str:

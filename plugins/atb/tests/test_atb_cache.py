@@ -39,6 +39,20 @@ def test_tokens_reach_their_slots_and_nothing_else_changes(dtypes, slots, is_nz,
         assert torch.equal(cache, laid_out(stored(before, part, slots), is_nz))
 
 
+@pytest.mark.parametrize("offset", [0, 1, 4])
+@pytest.mark.parametrize("is_nz", [False, True])
+def test_a_long_prefill_from_a_fused_projection_keeps_every_bit(offset, is_nz):
+    torch.manual_seed(0)
+    bits = torch.randint(-(2**15), 2**15, (60, 264), dtype=torch.int16)
+    key, value = bits.view(F16)[:, offset : offset + 256].unflatten(1, (2, 2, 64)).unbind(1)
+    slots, empty = torch.randperm(80)[:60].tolist(), torch.zeros(10, 8, 2, 64, dtype=F16)
+    caches = laid_out(empty, is_nz), laid_out(empty, is_nz)
+    atb._npu_reshape_and_cache(key, value, *caches, ints(slots))
+    for cache, tokens in zip(caches, (key, value), strict=True):
+        expected = laid_out(stored(empty, tokens, slots), is_nz)
+        assert torch.equal(cache.view(torch.int16), expected.view(torch.int16))
+
+
 @given(st.lists(st.integers(-2, 11), unique=True), st.booleans())
 def test_one_cache(slots, is_strided):
     torch.manual_seed(0)

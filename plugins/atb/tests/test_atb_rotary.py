@@ -46,6 +46,15 @@ def test_parts_of_a_fused_projection_rotate_in_place_and_a_narrow_cache_rotates_
     assert torch.equal(value, before[:, 48:])
 
 
+@pytest.mark.parametrize("neox", [False, True])
+def test_a_long_prefill(neox):
+    torch.manual_seed(0)
+    before, cache, positions = randn(torch.float16, 70, 4096 + 8), torch.randn(70, 4), torch.randperm(70)
+    fused = before.clone()
+    atb._npu_rotary_embedding(positions, *fused.split(4096, 1), 4, cache, neox)
+    assert_rounded_from(fused, rotated(before, positions, cache, neox))
+
+
 @pytest.mark.parametrize(
     ("culprit", "value"),
     [

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from opreg_atb.arguments import INDICES, expect, expect_writable, extremes
-from opreg_atb.cache.pages import is_strip, tagged_nz
+from opreg_atb.cache.pages import as_words, is_strip, tagged_nz
 from opreg_core import ArgumentError
 from opreg_core.maths import nz
 from opreg_core.maths.checks import expect_device, expect_rank, expect_shape
@@ -28,6 +28,7 @@ class _Tokens(NamedTuple):
             slots = self.blocks * pages.shape[1] + self.rows
             torch.index_select(pages.flatten(0, 1), 0, slots, out=target.view(len(target), *pages.shape[2:]))
         else:
+            pages, target = as_words(pages, target)
             target.copy_(pages[self.blocks, self.rows].reshape(target.shape))
         return result
 

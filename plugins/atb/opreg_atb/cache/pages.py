@@ -6,8 +6,10 @@ dimensions: an ND cache as it is, or `nz.by_rows` of an NZ cache.
 
 from __future__ import annotations
 
+import math
 import sys
 
+import torch
 from torch import Tensor
 
 from opreg_atb.arguments import extremes
@@ -15,6 +17,8 @@ from opreg_core import ArgumentError
 from opreg_core.maths import nz
 
 _FRACTAL_NZ = 29
+# With fewer elements than this, making wider views costs more than they save.
+_WORTH_WIDENING = 1 << 12
 
 
 def is_strip(tensor: Tensor) -> bool:
@@ -33,6 +37,17 @@ def tagged_nz(cache: Tensor) -> bool:
     if cache.device.type == "npu" and "torch_npu" in sys.modules:
         return bool(sys.modules["torch_npu"].get_npu_format(cache) == _FRACTAL_NZ)
     return getattr(cache.untyped_storage(), "npu_format", None) == _FRACTAL_NZ
+
+
+def as_words(*tensors: Tensor) -> tuple[Tensor, ...]:
+    """Views of the same bits as int64, if all allow it: a CPU indexes and transposes element by element."""
+    for tensor in tensors:
+        *outer, inner = tensor.stride()
+        per_word = max(1, 8 // tensor.element_size())
+        misaligned = inner != 1 or math.gcd(*outer, tensor.shape[-1], int(tensor.storage_offset())) % per_word
+        if misaligned or not tensor.is_cpu:
+            return tensors
+    return tuple(tensor.view(torch.int64) for tensor in tensors)
 
 
 class Slots:
@@ -60,7 +75,9 @@ class Slots:
         blocks, block_size, outer, inner = pages.shape
         if tokens.shape[-1] != inner or tokens.dim() != 3:
             tokens = tokens.reshape(tokens.shape[0], outer, inner)
+        if tokens.numel() >= _WORTH_WIDENING:
+            tokens, pages = as_words(tokens, pages)
         if pages.is_contiguous():
-            pages.view(blocks * block_size, outer, inner).index_copy_(0, self._slots, tokens)
+            pages.view(blocks * block_size, outer, pages.shape[3]).index_copy_(0, self._slots, tokens)
         else:
             pages.index_put_((self._slots // block_size, self._slots % block_size), tokens)

@@ -175,7 +175,8 @@ def _quantized_softmax(scores: Tensor, *, block_size: int, descale: Tensor) -> T
     blocks = pad(scores.softmax(2), (0, -keys % block_size)).unflatten(2, (-1, block_size))
     unit = blocks.amax(3, keepdim=True) / 127
     levels = torch.where(unit > 0, blocks / unit, 0).half().round_()
-    return (levels * (unit * descale.view(-1, 1, 1, 1))).flatten(2)[..., :keys]
+    weights: Tensor = levels * (unit * descale.view(-1, 1, 1, 1))
+    return weights.flatten(2)[..., :keys]
 
 
 def decode_lse_meta(*args: Any, **options: Any) -> tuple[Tensor, Tensor | None]:

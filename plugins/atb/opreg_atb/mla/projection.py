@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from opreg_atb.arguments import FLOATS, expect, expect_single, required
-from opreg_atb.cache.pages import fits_nz
+from opreg_atb.cache.pages import as_words, fits_nz
 from opreg_atb.quant.maths import quantize, rms_norm
 from opreg_core import ArgumentError
 from opreg_core.maths import nz
@@ -49,7 +49,9 @@ class Projection(NamedTuple):
 
     def apply(self, x: Tensor, eps: float) -> Tensor:
         """Project `[T, inputs]` to `[T, outputs]`, rounding to the dtype of `x`."""
-        weight = self.weight if self.weight.dim() == 2 else nz.untile(self.weight).flatten(0, -2)
+        weight = self.weight
+        if weight.dim() != 2:
+            weight = nz.untile(*as_words(weight)).flatten(0, -2).view(weight.dtype)
         if weight.dtype != torch.int8:
             return widened_matmul(x, weight.T, x.dtype)
         normed = rms_norm(x, eps).mul_(self.gamma).add_(self.beta)

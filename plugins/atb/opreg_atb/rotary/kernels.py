@@ -11,6 +11,9 @@ from opreg_atb.arguments import FLOATS, INDICES, expect_writable, extremes, writ
 from opreg_core import ArgumentError
 from opreg_core.maths.checks import expect_device, expect_dtype, expect_rank
 
+# A CPU rotates this many elements at a time, so that the float32 copies stay in its cache.
+_BLOCK = 1 << 17
+
 
 def rotary_embedding_meta(
     positions: Tensor, query: Tensor, key: Tensor, head_size: int, cos_sin_cache: Tensor, is_neox_style: bool
@@ -43,25 +46,23 @@ def rotary_embedding(
         return
     if positions.dim() != 1:
         positions = positions.reshape(tokens)
-    length, width = cos_sin_cache.shape
+    length = cos_sin_cache.shape[0]
     least, greatest = extremes(positions)
     if least < 0 or greatest >= length:
         expected = f"lie in [0, {length}), the rows of cos_sin_cache"
         raise ArgumentError("positions", expected, least if least < 0 else greatest)
 
     angles = cos_sin_cache.index_select(0, positions).float()
-    if is_neox_style:
-        cos, sin = angles.view(tokens, 2, 1, 1, width // 2).unbind(1)
-        rotate, factors = _rotate_halves, (cos, sin * _signs(sin.device))
-    else:
-        rotate, factors = _rotate_neighbours, (torch.complex(*angles.unsqueeze(1).chunk(2, -1)),)
-    for heads in (query, key):
-        if heads.dim() == 2:
-            rotate(heads, *factors)
-        else:
-            rows = heads.reshape(tokens, heads.numel() // tokens)
-            rotate(rows, *factors)
-            write_back(heads, rows)
+    rotate = _rotate_halves if is_neox_style else _rotate_neighbours
+    if query.dim() == 2 == key.dim() and query.numel() <= _BLOCK:
+        rotate(angles, query, key)
+        return
+    query_rows, key_rows = (heads.reshape(tokens, heads.numel() // tokens) for heads in (query, key))
+    step = max(1, _BLOCK // max(1, query_rows.shape[1])) if query.is_cpu else tokens
+    for block in zip(angles.split(step), query_rows.split(step), key_rows.split(step), strict=True):
+        rotate(*block)
+    write_back(query, query_rows)
+    write_back(key, key_rows)
 
 
 def _check_heads(name: str, heads: Tensor, tokens: int, width: int) -> None:
@@ -86,17 +87,24 @@ def _signs(device: torch.device) -> Tensor:
     return torch.tensor([[-1.0], [1.0]], dtype=torch.float32, device=device)
 
 
-def _rotate_halves(rows: Tensor, cos: Tensor, signed_sin: Tensor) -> None:
-    """The factors are float32, so the sum is too, and it is rounded once as it is stored."""
-    tokens, columns = rows.shape
-    half = cos.shape[-1]
-    pairs = rows.view(tokens, columns // (2 * half), 2, half)
-    torch.addcmul(pairs * cos, pairs.flip(2), signed_sin, out=pairs)
+def _rotate_halves(angles: Tensor, *tensors: Tensor) -> None:
+    tokens, width = angles.shape
+    cos, sin = angles.view(tokens, 2, 1, 1, width // 2).unbind(1)
+    signed_sin = sin * _signs(sin.device)
+    for rows in tensors:
+        pairs = rows.view(tokens, rows.shape[1] // width, 2, width // 2)
+        wide = pairs.float()
+        partners = wide.flip(2)
+        wide.mul_(cos).addcmul_(partners, signed_sin)
+        if wide is not pairs:
+            pairs.copy_(wide)
 
 
-def _rotate_neighbours(rows: Tensor, turns: Tensor) -> None:
-    tokens, columns = rows.shape
-    half = turns.shape[-1]
-    pairs = rows.view(tokens, columns // (2 * half), half, 2)
-    points = torch.view_as_complex(pairs.to(torch.float32, memory_format=torch.contiguous_format, copy=True))
-    pairs.copy_(torch.view_as_real(points.mul_(turns)))
+def _rotate_neighbours(angles: Tensor, *tensors: Tensor) -> None:
+    tokens, width = angles.shape
+    turns = torch.complex(*angles.unsqueeze(1).chunk(2, -1))
+    for rows in tensors:
+        pairs = rows.view(tokens, rows.shape[1] // width, width // 2, 2)
+        wide = pairs.to(torch.float32, memory_format=torch.contiguous_format, copy=True)
+        torch.view_as_complex(wide).mul_(turns)
+        pairs.copy_(wide)
