@@ -62,7 +62,7 @@ def _print(report: Report) -> None:
         output.say(("Healthy", output.GOOD), remark)
     else:
         errors = output.count(report.count("error"), "error")
-        output.say((f"Not healthy: {errors}", output.BAD), remark, " One cause may lie behind several.")
+        output.say((f"Not healthy: {errors}", output.BAD), remark)
 
 
 def _print_finding(finding: Finding) -> None:

@@ -6,7 +6,9 @@ import os
 import platform
 import sys
 from collections.abc import Iterator
+from contextlib import suppress
 from difflib import get_close_matches
+from importlib.metadata import distributions
 from shlex import quote
 
 from importlib_metadata import entry_points
@@ -16,6 +18,7 @@ from opreg_core.declarations import Finding
 from opreg_core.doctor import probes
 from opreg_core.doctor.redaction import looks_secret
 from opreg_core.doctor.system import installed_version, package_folder, pip_line, unmet_requirements
+from opreg_core.errors import chain_text
 
 _VARIABLES = (settings.ALLOW, settings.DISABLE, settings.PREFER, settings.STRICT)
 
@@ -28,6 +31,21 @@ def check_python() -> Iterator[Finding]:
         yield Finding("error", f"{opreg} needs {', '.join(unmet)}.", f"Run: {pip_line('install', *unmet)}")
     else:
         yield Finding("ok", opreg)
+    yield from _damaged_packages()
+
+
+def _damaged_packages() -> Iterator[Finding]:
+    """torch reads every package's entry points as it imports, with the standard library's strict reader."""
+    for package in distributions():
+        try:
+            len(package.entry_points)
+        except Exception as error:
+            name = ""
+            with suppress(Exception):
+                name = package.name
+            text = f"The entry_points.txt of {name or 'a package'} in {package.locate_file('')} is damaged"
+            cure = f"Run: {pip_line('install', '--force-reinstall', '--no-deps', name)}" if name else ""
+            yield Finding("error", f"{text}, which can break `import torch`: {chain_text(error)}", cure)
 
 
 def check_torch() -> Iterator[Finding]:

@@ -10,7 +10,6 @@ from opreg_core.doctor import basics, probes
 from opreg_core.doctor.plugin_exams import installed_plugins, register_together
 from opreg_core.doctor.processes import TIME_LIMIT, Session, session
 from opreg_core.doctor.redaction import redact
-from opreg_core.doctor.system import pip_line
 from opreg_core.errors import chain_text
 
 _LONGEST_TEXT = 2000
@@ -62,8 +61,7 @@ def _run_checks(
         exams = installed_plugins()
     except Exception as error:
         text = f"A package's entry_points.txt cannot be read, so no plugin can be found: {chain_text(error)}"
-        cure = f"Reinstall the package that was changed last. To list them, run: {pip_line('list')}"
-        yield "Plugins", None, [Finding("error", text, cure)]
+        yield "Plugins", None, [Finding("error", text, "Reinstall the damaged package that is named above.")]
         return
     for exam in exams:
         on_step(f"plugin {redact(exam.plugin.name)}")

@@ -9,6 +9,8 @@ from dataclasses import asdict
 from importlib import import_module
 from typing import Any, get_args, get_type_hints
 
+from importlib_metadata import entry_points
+
 from opreg_core import discovery, queries
 from opreg_core.declarations import Check, Cure, Finding
 from opreg_core.errors import PluginError, chain_text
@@ -38,6 +40,9 @@ def torch_facts() -> Facts:
         "version": str(torch.__version__),
         "cxx11_abi": torch.compiled_with_cxx11_abi(),
         "accelerator": built_for[0] if built_for else None,
+        "backends": [
+            entry.module for entry in entry_points(group="torch.backends") if entry.module in sys.modules
+        ],
     }
 
 

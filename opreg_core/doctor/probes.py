@@ -24,6 +24,7 @@ __all__ = [
     "diagnose",
     "failure_finding",
     "import_failure",
+    "import_torch",
     "load_vendor",
     "run_in_child",
     "run_program",
@@ -40,11 +41,15 @@ _INSIDE = "opreg_core.doctor.inside"
 
 @dataclass(frozen=True)
 class TorchFacts:
-    """`accelerator` is what the build is made for, such as "cuda"; None for the CPU build."""
+    """`accelerator` is what the build is made for, such as "cuda"; None for the CPU build.
+
+    `backends` are the modules of the device backends that `import torch` loaded.
+    """
 
     version: str
     cxx11_abi: bool
     accelerator: str | None
+    backends: list[str]
 
 
 def import_torch() -> Outcome:
@@ -92,9 +97,9 @@ def import_failure(module: str, cure: str) -> Finding | None:
 
     Every plugin that asks gets the same text, which the report shows once.
     """
-    if torch_facts() is None:
+    if (torch := torch_facts()) is None:
         return Finding("info", f"{module} was not tried, because torch does not import.")
-    if (failure := try_import(module).failure) is None:
+    if module in torch.backends or (failure := try_import(module).failure) is None:
         return None
     finding = failure_finding(f"`import {module}`", failure, cure)
     if "Two accelerators cannot be used" in failure:

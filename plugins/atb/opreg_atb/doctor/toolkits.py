@@ -79,7 +79,7 @@ def check_nnal(machine: Machine = THIS_MACHINE) -> Iterator[Finding]:
 
 
 def _searched(machine: Machine) -> str:
-    return f"it has no set_env.sh under {machine.system_folder} or ~/Ascend"
+    return f"neither {machine.system_folder} nor ~/Ascend holds its set_env.sh"
 
 
 def _cann_version(machine: Machine, home: Path) -> Finding:
