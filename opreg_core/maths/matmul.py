@@ -13,6 +13,7 @@ from opreg_core.maths._torch import cpu_multiplies
 _HALVES = (torch.float16, torch.bfloat16)
 # How many elements of `b` are widened at a time: few enough to be still in the cache when multiplied.
 _CHUNK = 1 << 20
+_WORTH_THREADS = 1 << 18
 # A sum of this many int8 products is at most 2**24, so float32 holds it exactly.
 _EXACT_IN_FLOAT32 = 1024
 _EXACT_IN_INT32 = 2**17 - 1
@@ -23,11 +24,14 @@ def widened_matmul(a: Tensor, b: Tensor, dtype: torch.dtype = torch.float32) -> 
 
     The operands have at least two dimensions, and any dtypes that convert to float32.
     """
-    if a.dtype is dtype is b.dtype and (dtype is torch.float32 or (dtype in _HALVES and _native_wins(a, b))):
-        return torch.matmul(a, b).contiguous()
+    if a.dtype is dtype is b.dtype:
+        if dtype is torch.float32:
+            return _float32_matmul(a, b)
+        if dtype in _HALVES and _native_wins(a, b):
+            return torch.matmul(a, b).contiguous()
     if b.dim() == 2 == a.dim() and b.is_cpu and b.dtype is not torch.float32 and b.numel() > _CHUNK:
         return _matmul_by_chunks(a.float(), b).to(dtype)
-    return torch.matmul(a.float(), b.float()).to(dtype).contiguous()
+    return _float32_matmul(a.float(), b.float()).to(dtype)
 
 
 def int8_matmul(a: Tensor, b: Tensor, dtype: torch.dtype = torch.int32) -> Tensor:
@@ -52,7 +56,25 @@ def _native_wins(a: Tensor, b: Tensor) -> bool:
         return True
     # Without 16-bit instructions only dot products along contiguous memory are fast, and each row
     # of `a` reads `b` anew.
-    return a.dim() == 2 == b.dim() and a.shape[0] == 1 and b.stride(0) == 1 == a.stride(1)
+    if a.dim() != 2 or b.dim() != 2 or b.stride(0) != 1 or a.stride(1) != 1:
+        return False
+    return a.shape[0] <= (2 if b.numel() > _CHUNK else 1)
+
+
+def _float32_matmul(a: Tensor, b: Tensor) -> Tensor:
+    if a.dim() != 2 or b.dim() != 2:
+        return torch.matmul(a, b).contiguous()
+    if a.shape[0] == 1 and b.numel() >= _WORTH_THREADS and b.is_cpu and b.stride(0) == 1:
+        # On some CPUs the BLAS gives a single row to a single thread, which cannot saturate memory.
+        # A batch of column blocks goes to all threads.
+        (depth, columns), parts = b.shape, torch.get_num_threads()
+        if parts > 1 and columns % parts == 0:
+            width, step = columns // parts, b.stride(1)
+            out = a.new_empty(1, columns)
+            blocks = b.as_strided((parts, depth, width), (width * step, 1, step))
+            torch.bmm(a.expand(parts, 1, depth), blocks, out=out.view(parts, 1, width))
+            return out
+    return torch.mm(a, b)
 
 
 def _matmul_by_chunks(a: Tensor, b: Tensor) -> Tensor:

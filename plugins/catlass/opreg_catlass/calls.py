@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -29,6 +30,18 @@ def namespace_for(function: str, /, **tensors: object) -> Any:
         elif not hasattr(tensor, "__torch_function__"):
             raise ArgumentError(name, "be a tensor", type(tensor).__name__, function)
     return torch.ops.catlass_guarded if on_npu and _needs_guard() else torch.ops.catlass
+
+
+def call_differentiable(op: Callable[..., Any], *args: Any) -> Any:
+    """An op's autograd kernel nearly doubles the fixed cost of a call, so skip it where it has no work."""
+    if (
+        torch.compiler.is_compiling()
+        or _torch.transforms_are_active()
+        or (torch.is_grad_enabled() and _torch.any_requires_grad(*args))
+    ):
+        return op(*args)
+    with _torch.below_autograd():
+        return op(*args)
 
 
 @_torch.constant_in_traces

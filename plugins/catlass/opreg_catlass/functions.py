@@ -24,7 +24,7 @@ import torch
 from torch import Tensor
 """
 _IMPORTS = f"""{_TYPES}
-from opreg_catlass.calls import named_dtype, namespace_for
+from opreg_catlass.calls import call_differentiable, named_dtype, namespace_for
 from opreg_catlass.ops.ascend950_matmul_evg import EvgPostprocessMode
 """
 _STUB_PREAMBLE = f"""{_TYPES}
@@ -76,9 +76,10 @@ def _direct(row: Row) -> tuple[list[Parameter], str]:
     parameters = [
         Parameter(name, _ANNOTATIONS.get(kind, kind), default or None) for kind, name, default in arguments
     ]
+    op = f"namespace_for({row.name!r}, {tensors}).{row.raw_name or row.name}.default"
     return (
         parameters,
-        f"return namespace_for({row.name!r}, {tensors}).{row.raw_name or row.name}.default({values})",
+        f"return call_differentiable({op}, {values})" if row.backward else f"return {op}({values})",
     )
 
 

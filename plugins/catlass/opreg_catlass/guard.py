@@ -51,8 +51,10 @@ class _Twins:
 
     @hookimpl
     def opreg_kernels(self) -> list[Kernel]:
+        # The priority keeps a plugin that serves every op from taking the guard's place.
         return [
-            Kernel(_twin(row.op_name), Factory(_Guard, row.name), provider="guard") for row in ROWS.values()
+            Kernel(_twin(row.op_name), Factory(_Guard, row.name), provider="guard", priority=100)
+            for row in ROWS.values()
         ]
 
     @hookimpl

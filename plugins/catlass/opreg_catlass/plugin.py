@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from opreg_catlass.declarations import ROWS
 from opreg_catlass.vendor import CURES, VENDOR
-from opreg_core import Cure, Kernel, Meta, Op, Vendor, hookimpl
+from opreg_core import Check, Cure, Kernel, Meta, Op, Vendor, hookimpl
 
 
 @hookimpl
@@ -30,3 +30,10 @@ def opreg_vendors() -> list[Vendor]:
 @hookimpl
 def opreg_cures() -> tuple[Cure, ...]:
     return CURES
+
+
+@hookimpl
+def opreg_checks() -> tuple[Check, ...]:
+    from opreg_catlass.doctor import CHECKS
+
+    return CHECKS

@@ -68,5 +68,5 @@ def _float32(function: str, dtype: torch.dtype | str) -> torch.dtype:
 
 
 def _transposed(plane: Tensor) -> Tensor:
-    # The op itself reports any other rank.
-    return plane.t().contiguous() if plane.dim() == 2 else plane
+    # The op itself reports anything else.
+    return plane.t().contiguous() if isinstance(plane, Tensor) and plane.dim() == 2 else plane
