@@ -9,7 +9,7 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import cache, partial
 from typing import Any
 
-from torch import Tensor, device
+from torch import Tensor, compiler, device
 from torch.library import Library
 
 from opreg_core.binding import _torch
@@ -32,6 +32,10 @@ class _LazyBackend:
 
     def load(self) -> Callable[..., Any]:
         name = self._backend.name
+        # Dynamo loads its own backends late, and would then fail on a name that is taken.
+        compiler.list_backends()
+        if name in _torch.dynamo_backends()[1]:
+            raise _name_taken(name)
         target = load_target(self._backend.target, f"the backend {name!r} from plugin {self._plugin}")
         # Dynamo sets attributes on a backend, which a method would refuse.
         backend = partial(target)
@@ -39,13 +43,17 @@ class _LazyBackend:
         return backend
 
 
+def _name_taken(name: str) -> PluginError:
+    return PluginError(f"Dynamo already has a backend named {name!r}, so choose another name")
+
+
 def bind_backend(plugin: Plugin, backend: Backend) -> Undo:
     added = []
 
     def add() -> None:
         known, loaded = _torch.dynamo_backends()
-        if backend.name in loaded:
-            raise PluginError(f"Dynamo already has a backend named {backend.name!r}, so choose another name")
+        if backend.name in known:
+            raise _name_taken(backend.name)
         known[backend.name] = _LazyBackend(plugin, backend)
         added.extend([known, loaded])
 
@@ -59,7 +67,10 @@ def bind_backend(plugin: Plugin, backend: Backend) -> Undo:
 
 
 def bind_shape_rules(name: str, rules: Mapping[str, tuple[Plugin, Meta]]) -> Undo:
-    """`rules` maps device types to the rules for one op, since torch takes one handler per op."""
+    """`rules` maps device types to the rules for one op, since torch takes one handler per op.
+
+    A rule that returns `NotImplemented` leaves the call to torch's own.
+    """
 
     @cache
     def load(device_type: str) -> Callable[..., Any]:
@@ -72,7 +83,10 @@ def bind_shape_rules(name: str, rules: Mapping[str, tuple[Plugin, Meta]]) -> Und
             if isinstance(place, device) and place.type in rules:
                 rule = load(place.type)
                 with mode:
-                    return rule(*args, **kwargs)
+                    result = rule(*args, **kwargs)
+                if result is not NotImplemented:
+                    return result
+                break
         return mode.__torch_dispatch__(func, types, args, kwargs)
 
     library = Library(namespace_of(name), "IMPL")

@@ -3,22 +3,29 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from functools import cache, partial
+from types import SimpleNamespace
 from typing import Any
 
 import torch
 from torch import Tensor
+from torch._dispatch.python import enable_python_dispatcher
+from torch._dynamo import utils as _dynamo_utils
 from torch._dynamo.backends import registry as _dynamo_registry
 from torch._dynamo.backends.common import aot_autograd
+from torch._guards import detect_fake_mode
 from torch._higher_order_ops import auto_functionalize as _wrappers
-from torch._ops import OpOverload
+from torch._ops import OpOverload, OpOverloadPacket
 from torch._prims_common import clone_preserve_strides
 from torch.fx import GraphModule, Node
 from torch.fx._lazy_graph_module import _LazyGraphModule
 from torch.fx.experimental.symbolic_shapes import statically_known_true, sym_eq
+from torch.utils._python_dispatch import _disable_current_modes as modes_suspended
+from torch.utils._pytree import tree_leaves
 
-__all__ = ["aot_autograd", "clone_preserve_strides"]
+__all__ = ["aot_autograd", "clone_preserve_strides", "modes_suspended", "tree_leaves"]
 
 _C: Any = torch._C
 
@@ -89,13 +96,6 @@ def unwrap_arguments(node: Node) -> tuple[dict[str, Any], list[Node], dict[str, 
     return arguments, list(bases), _wrappers.read_view_information_from_args(names, types, arguments, bases)
 
 
-@cache
-def slices_count_from_storage() -> bool:
-    """Whether a wrapper counts a slice's start from the start of the storage, and not from its base's."""
-    base = torch.empty(4, device="meta")[2:]
-    return bool(_wrappers.try_use_slice(base, base[:1])[1] == 2)
-
-
 def storage_id(tensor: Tensor) -> int:
     return int(tensor.untyped_storage()._cdata)
 
@@ -125,6 +125,55 @@ def boxed_forward(module: GraphModule) -> Callable[[list[Any]], Any]:
     return run
 
 
+def is_dense(tensor: Tensor) -> bool:
+    """Whether a tensor surely starts its storage and has no gaps, in whatever order of dimensions."""
+    if tensor.layout != torch.strided or not statically_known_true(tensor.storage_offset() == 0):
+        return False
+    left = [
+        pair for pair in zip(tensor.shape, tensor.stride(), strict=True) if not surely_equal(pair[:1], [1])
+    ]
+    step: Any = 1
+    while left:
+        place = next((at for at, pair in enumerate(left) if surely_equal(pair[1:], [step])), None)
+        if place is None:
+            return False
+        step = step * left.pop(place)[0]
+    return True
+
+
+def overload_of(node: Node) -> Any:
+    """The overload that a node of Dynamo's graph calls; None if it calls no op."""
+    if not isinstance(node.target, OpOverloadPacket):
+        return node.target if is_op(node.target) else None
+    args, kwargs = torch.fx.map_arg((node.args, node.kwargs), example_of)
+    names = node.target.overloads()
+    if len(names) > 1:
+        names = [_C._jit_resolve_packet(node.target._qualified_op_name, *args, **kwargs)]
+    return getattr(node.target, names[0])
+
+
+def example_of(node: Node) -> Any:
+    """The fake value that Dynamo gave a node."""
+    return node.meta.get("example_value")
+
+
+@contextmanager
+def on_fake_inputs(inputs: Sequence[Any]) -> Iterator[list[Any]]:
+    """Inside a backend: the inputs as AOTAutograd will see them, with their fake mode active."""
+    mode: Any = detect_fake_mode(inputs)
+    fakes = [mode.from_tensor(value) if isinstance(value, Tensor) else value for value in inputs]
+    with mode, enable_python_dispatcher():
+        yield fakes
+
+
 def take_backend(name: str) -> Callable[..., Any] | None:
-    """Take a loaded backend out of Dynamo's table, for an entry point that Dynamo will register again."""
-    return _dynamo_registry._COMPILER_FNS.pop(name, None)
+    """Turn a loaded backend back into one that Dynamo loads, since it refuses to register a name twice."""
+    backend = _dynamo_registry._COMPILER_FNS.pop(name, None)
+    if backend is not None:
+        _dynamo_registry._BACKENDS[name] = SimpleNamespace(load=lambda: backend)  # type: ignore[assignment]
+    return backend
+
+
+def graph_breaks() -> list[Any]:
+    """Dynamo's running list of why it ended a graph. Each has a `reason` and a `user_stack`."""
+    return _dynamo_utils.graph_break_reasons

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from opreg_core import Backend, Check, hookimpl
+from opreg_core import Backend, Check, DeviceOverrides, Meta, hookimpl
 from opreg_torchair.doctor import CHECKS
 
 _BACKENDS = {
@@ -10,6 +10,13 @@ _BACKENDS = {
     "npu": "The vendor's GE compiler where torch_npu imports, and the portable path elsewhere.",
     "npugraph_ex": "The vendor's capture and replay where torch_npu imports, and the portable path elsewhere.",
 }
+_SHAPE_RULES = (
+    "native_dropout",
+    "native_dropout.out",
+    "native_dropout_backward",
+    "native_dropout_backward.out",
+    "index_put",
+)
 
 
 @hookimpl
@@ -17,6 +24,25 @@ def opreg_backends() -> list[Backend]:
     return [
         Backend(name, f"opreg_torchair.entry_points:{name}", doc=doc, entry_point=True)
         for name, doc in _BACKENDS.items()
+    ]
+
+
+@hookimpl
+def opreg_metas() -> list[Meta]:
+    return [
+        Meta(f"aten::{name}", f"opreg_torchair.shape_rules:{name.replace('.', '_')}", device="npu")
+        for name in _SHAPE_RULES
+    ]
+
+
+@hookimpl
+def opreg_device_overrides() -> list[DeviceOverrides]:
+    return [
+        DeviceOverrides(
+            "npu",
+            "opreg_torchair.inductor.overrides:NpuOverrides",
+            when="opreg_torchair.presence:vendor_brings_no_overrides",
+        )
     ]
 
 

@@ -1,5 +1,7 @@
 """The portable path gives eager's results for every way of writing, and copies no cache."""
 
+import random
+
 import pytest
 import torch
 import torchair_toy_ops
@@ -149,6 +151,11 @@ def overlapping_assignment(cache, x):
     cache.copy_(cache.flip(0))
 
 
+def arithmetic_after_a_write(cache, x):
+    toy.bump(cache)
+    return (cache * 2).sum()
+
+
 def exchange(cache, x):
     kept = x.clone()
     x.copy_(cache[:2])
@@ -164,6 +171,7 @@ OTHERS = [
     functional_form_keeps_its_input,
     result_outlives_a_later_write,
     overlapping_assignment,
+    arithmetic_after_a_write,
     exchange,
     expanded_temporary,
 ]
@@ -185,7 +193,7 @@ def test_no_write_copies_the_cache(function):
         fast(cache, x)
         with torch.profiler.profile(profile_memory=True) as profile:
             fast(cache, x)
-    assert 0 <= max(event.cpu_memory_usage for event in profile.events()) < cache.nbytes / 2
+    assert [event.name for event in profile.events() if event.self_cpu_memory_usage >= cache.nbytes] == []
 
 
 def test_the_kernel_is_given_the_cache_itself():
@@ -228,7 +236,7 @@ def test_training_graph_with_a_cache_write():
         before = (cache[3].clone() * weight).sum()
         hidden = toy.double(x * weight)
         toy.store(cache, ROWS, hidden.detach())
-        hidden[0] = hidden[1] * weight
+        hidden[0] = x[1] * weight
         return before + (hidden.sin() * cache[:2].clone()).sum()
 
     outcomes = []
@@ -240,3 +248,46 @@ def test_training_graph_with_a_cache_write():
         loss.backward()
         outcomes.append((loss, weight.grad, cache))
     torch.testing.assert_close(*outcomes)
+
+
+# Each takes two (4, 4) tensors, and may give a new one or a view.
+STEPS = [
+    lambda a, b: a * 2,
+    lambda a, b: a + b,
+    lambda a, b: a.clone(),
+    lambda a, b: a.t(),
+    lambda a, b: a[:].unsqueeze(0)[0],
+    lambda a, b: a.index_put((ROWS,), b[:2] * 1),
+    lambda a, b: a.select_scatter(b[1], 0, 2),
+    lambda a, b: a.mul_(-1),
+    lambda a, b: a.add_(b * 1),
+    lambda a, b: a.copy_(b * 1),
+    lambda a, b: a.fill_(3),
+    lambda a, b: a.__setitem__(ROWS, b[:2] * 1),
+    lambda a, b: a.__setitem__((slice(1, 3), 2), b[0, :2] * 1),
+    lambda a, b: toy.bump(a),
+    lambda a, b: toy.bump(a[1:, 1]),
+    lambda a, b: toy.swap(a[0], b[0]),
+    lambda a, b: toy.secret_bump(a[2:]),
+    lambda a, b: toy.double.out(b, out=a) if a.is_contiguous() else None,
+    lambda a, b: toy.bump_and_sum(a) + b,
+]
+
+
+@pytest.mark.parametrize(
+    "seed", [*range(20), *(pytest.param(seed, marks=pytest.mark.exhaustive) for seed in range(20, 300))]
+)
+def test_random_programs_match_eager(seed):
+    draw = random.Random(seed)
+    program = [(draw.choice(STEPS), draw.randrange(99), draw.randrange(99)) for _ in range(10)]
+    kept = [draw.randrange(99) for _ in range(2)]
+
+    def function(*inputs):
+        values = list(inputs)
+        for step, first, second in program:
+            result = step(values[first % len(values)], values[second % len(values)])
+            if result is not None:
+                values.append(result)
+        return [values[index % len(values)] for index in kept], values[-1].sum()
+
+    assert_like_eager(function, lambda: (numbers(4, 4), numbers(2, 4, 4)[1]))

@@ -35,24 +35,42 @@ _OWN_INVERSES = {aten.t.default, aten.transpose.int}
 _PARTIAL_WRITES = {aten.index_put, aten.index_copy, aten.index_add, aten.index_fill, aten.scatter}
 
 
-def restore_aten_write(node: Node, memory: Memory) -> None:
+def restore_aten_write(node: Node, memory: Memory) -> bool:
+    """Returns whether the node has become a write in place."""
+    if _restored(node, memory):
+        return True
+    if node.target is aten.copy.default and _only_scattered(node):
+        # `aten.copy` clones the whole storage under a view, to keep strides that a scatter does not need.
+        node.target = _filled_like
+    return False
+
+
+def _filled_like(template: torch.Tensor, source: torch.Tensor, non_blocking: bool = False) -> torch.Tensor:
+    return torch.empty_like(template).copy_(source, non_blocking)
+
+
+def _only_scattered(node: Node) -> bool:
+    return all(user.target in _VIEW_OF_SCATTER and user.args[0] is not node for user in node.users)
+
+
+def _restored(node: Node, memory: Memory) -> bool:
     view_op = _VIEW_OF_SCATTER.get(node.target)
     in_place = _torch.in_place_variant(node.target)
     written = node.args[0] if node.args else None
     if not (view_op or in_place) or not isinstance(written, Node) or not _same_type(written, node):
-        return
+        return False
     base, chain = _way_to_base(written, node)
     worthwhile = view_op or len(chain) > 1 or _torch.packet(node.target) in _PARTIAL_WRITES
     if not (worthwhile or memory.holds_input(base)) or not _torch.same_dense_layout(
         value_of(base), value_of(chain[-1])
     ):
-        return
+        return False
     sources: list[Node] = []
     torch.fx.map_arg((node.args[1:], node.kwargs), sources.append)
     if any(memory.shared(base, source) for source in sources):
-        return
+        return False
     if not memory.may_overwrite(base, chain[-1], node, spared=chain):
-        return
+        return False
 
     graph = node.graph
     with graph.inserting_before(node):
@@ -65,6 +83,7 @@ def restore_aten_write(node: Node, memory: Memory) -> None:
     memory.replace(chain[-1], base)
     for link in reversed(chain):
         graph.erase_node(link)
+    return True
 
 
 def _way_to_base(view: Node, new_value: Node) -> tuple[Node, list[Node]]:

@@ -2,27 +2,34 @@
 
 from __future__ import annotations
 
-from torch.fx import Graph
+from torch.fx import Graph, Node
 
 from opreg_torchair import _torch
 from opreg_torchair.portable.aten_writes import restore_aten_write
 from opreg_torchair.portable.memory import Memory, is_write_back
-from opreg_torchair.portable.op_writes import keep_offsets_as_traced, restore_op_write
+from opreg_torchair.portable.noted_views import count_offsets_from_bases
+from opreg_torchair.portable.op_writes import restore_op_write
 
 
-def write_in_place(graph: Graph, *, inference: bool) -> None:
-    """A write stays a copy only where the old value is still needed, or is not the graph's to change."""
-    keep_offsets_as_traced(graph)
+def write_in_place(graph: Graph, *, inference: bool) -> dict[Node, bool]:
+    """Returns each write of the functional graph, and whether it is now in place.
+
+    A write stays a copy only where the old value is still needed, or is not the graph's to change.
+    """
+    count_offsets_from_bases(graph)
     memory = Memory(graph, inference=inference)
+    writes = {}
     for node in graph.nodes:
         if _torch.wrapped_op(node) is not None:
-            restore_op_write(node, memory)
+            writes[node] = restore_op_write(node, memory)
         elif is_write_back(node):
-            if node.args[0] is node.args[1]:
+            writes[node] = node.args[0] is node.args[1]
+            if writes[node]:
                 memory.substitute(node, node.all_input_nodes[0])
                 graph.erase_node(node)
-        elif _torch.is_aten(node.target):
-            restore_aten_write(node, memory)
+        elif _torch.is_aten(node.target) and restore_aten_write(node, memory):
+            writes[node] = True
     for node in reversed(graph.nodes):
         if not node.users and _torch.is_view_op(node.target):
             graph.erase_node(node)
+    return writes

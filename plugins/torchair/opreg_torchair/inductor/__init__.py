@@ -1,0 +1,1 @@
+"""What Inductor needs to know about the `npu` device."""
