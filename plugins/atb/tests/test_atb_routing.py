@@ -65,6 +65,7 @@ def test_choosing_experts(dtype, tokens, options, is_mapped, with_outs):
         (tokens, k),
         (tokens, k),
     )
+    assert with_outs or (y.is_contiguous() and indices.is_contiguous())
     assert not with_outs or (y is outs["y"] and indices is outs["indices"])
     for token, gates in enumerate(x.double().sigmoid()):
         experts = best(with_best_groups((gates + bias).tolist(), 4, options["group_topk"], options["n"]), k)

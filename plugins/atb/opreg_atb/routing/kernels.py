@@ -68,7 +68,7 @@ class _Routing(NamedTuple):
             weights = weights.div_(weights.sum(1, keepdim=True)).mul_(self.scale)
         if self.enable_expert_mapping and len(x):
             experts = _replicas(experts, *self.mapping())
-        return weights, experts.to(torch.int32, memory_format=torch.contiguous_format)
+        return weights.contiguous(), experts.int().contiguous()
 
 
 def fused_add_topk_div_meta(x: Tensor, add_num: Tensor, **options: Any) -> tuple[Tensor, Tensor]:
