@@ -34,6 +34,7 @@ __all__ = [
     "register_plugin",
     "registry_name",
     "report_fallback",
+    "traced_op",
     "vendor_is_loaded",
 ]
 
@@ -97,6 +98,11 @@ def explain(
 def registry_name(overload: object) -> str | None:
     """The registry's name for a graph node's target, seeing through repaired twins; None for other ops."""
     return _binder().registry_name(overload)
+
+
+def traced_op(name: str) -> Any:
+    """The overload that stands for a registry overload in functional graphs: its repaired twin, or itself."""
+    return _binder().traced_op(_entry(name))
 
 
 def vendor_is_loaded(namespace: str) -> bool:

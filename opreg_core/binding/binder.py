@@ -86,6 +86,11 @@ class Binder:
             return None
         return next((original for original in self.ops if repair.twin_name(original) == name), None)
 
+    def traced_op(self, entry: Entry) -> Any:
+        self.open(namespace_of(entry.name))
+        twin = repair.twin_name(entry.name)
+        return find_overload(twin if _torch.defined_schema(twin) else entry.name)
+
     def all_arguments(self, entry: Entry, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[str, Any]:
         given = entry.schema.by_name(args, kwargs)
         if len(given) < len(entry.schema.arguments):

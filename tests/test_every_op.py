@@ -1,0 +1,25 @@
+"""Every sample of every installed op, through the checks of `opreg verify`."""
+
+import pytest
+
+from opreg_core.services import catalogue
+
+
+def test_every_overload_is_complete():
+    entries = [entry for entry in catalogue().entries.values() if entry.plugin.name in ("atb", "catlass")]
+    assert len(entries) == 37 + 78
+    for entry in entries:
+        assert entry.op.doc and entry.op.samples and entry.op.limits and entry.meta, entry.name
+
+
+@pytest.mark.opreg_cases("*")
+def test_eager_checks_and_opcheck(opreg_case):
+    checks = "schema targets run writes meta repeat providers backward strided opcheck"
+    assert opreg_case.verify(checks=checks).status == "passed"
+
+
+@pytest.mark.exhaustive
+@pytest.mark.opreg_cases("*")
+def test_every_backend_and_export(opreg_case):
+    result = opreg_case.verify(checks="compile dynamic export", backends="aot_eager inductor opreg")
+    assert result.status == "passed"
