@@ -1,6 +1,7 @@
 """Matrix products of narrow types: floats accumulate in float32, and integers exactly.
 
-Both functions take operands of any strides and batch as `torch.matmul` does. They record no gradient.
+Both functions take operands of any strides and batch as `torch.matmul` does. They are meant for kernels,
+which run with gradients off.
 """
 
 from __future__ import annotations
@@ -31,7 +32,7 @@ def widened_matmul(a: Tensor, b: Tensor, dtype: torch.dtype = torch.float32) -> 
             return torch.matmul(a, b).contiguous()
     if b.dim() == 2 == a.dim() and b.is_cpu and b.dtype is not torch.float32 and b.numel() > _CHUNK:
         return _matmul_by_chunks(a.float(), b).to(dtype)
-    return _float32_matmul(a.float(), b.float()).to(dtype)
+    return _float32_matmul(a.float(), b.float()).to(dtype=dtype)
 
 
 def int8_matmul(a: Tensor, b: Tensor, dtype: torch.dtype = torch.int32) -> Tensor:
@@ -56,9 +57,7 @@ def _native_wins(a: Tensor, b: Tensor) -> bool:
         return True
     # Without 16-bit instructions only dot products along contiguous memory are fast, and each row
     # of `a` reads `b` anew.
-    if a.dim() != 2 or b.dim() != 2 or b.stride(0) != 1 or a.stride(1) != 1:
-        return False
-    return a.shape[0] <= (2 if b.numel() > _CHUNK else 1)
+    return a.dim() == 2 == b.dim() and a.shape[0] <= 2 and a.stride(1) == 1 == b.stride(0)
 
 
 def _float32_matmul(a: Tensor, b: Tensor) -> Tensor:

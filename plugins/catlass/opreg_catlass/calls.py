@@ -32,12 +32,15 @@ def namespace_for(function: str, /, **tensors: object) -> Any:
     return torch.ops.catlass_guarded if on_npu and _needs_guard() else torch.ops.catlass
 
 
-def call_differentiable(op: Callable[..., Any], *args: Any) -> Any:
-    """An op's autograd kernel nearly doubles the fixed cost of a call, so skip it where it has no work."""
+def call_differentiable(op: Callable[..., Any], tensor_count: int, *args: Any) -> Any:
+    """An op's autograd kernel nearly doubles the fixed cost of a call, so skip it where it has no work.
+
+    The tensors are the first `tensor_count` arguments.
+    """
     if (
         torch.compiler.is_compiling()
         or _torch.transforms_are_active()
-        or (torch.is_grad_enabled() and _torch.any_requires_grad(*args))
+        or (torch.is_grad_enabled() and _torch.any_requires_grad(*args[:tensor_count]))
     ):
         return op(*args)
     with _torch.below_autograd():

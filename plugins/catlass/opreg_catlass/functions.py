@@ -68,7 +68,7 @@ def stub() -> str:
 def _direct(row: Row) -> tuple[list[Parameter], str]:
     """A function that passes the raw arguments on."""
     arguments = row.arguments()
-    tensors = ", ".join(f"{name}={name}" for kind, name, _ in arguments if kind == "Tensor")
+    tensors = [f"{name}={name}" for kind, name, _ in arguments if kind == "Tensor"]
     values = ", ".join(
         f"named_dtype({row.name!r}, {name!r}, {name})" if kind == "ScalarType" else name
         for kind, name, _ in arguments
@@ -76,11 +76,10 @@ def _direct(row: Row) -> tuple[list[Parameter], str]:
     parameters = [
         Parameter(name, _ANNOTATIONS.get(kind, kind), default or None) for kind, name, default in arguments
     ]
-    op = f"namespace_for({row.name!r}, {tensors}).{row.raw_name or row.name}.default"
-    return (
-        parameters,
-        f"return call_differentiable({op}, {values})" if row.backward else f"return {op}({values})",
-    )
+    op = f"namespace_for({row.name!r}, {', '.join(tensors)}).{row.raw_name or row.name}.default"
+    if row.backward is not None:
+        return parameters, f"return call_differentiable({op}, {len(tensors)}, {values})"
+    return parameters, f"return {op}({values})"
 
 
 def _wrapped(row: Row, wrapper: str) -> tuple[list[Parameter], str]:

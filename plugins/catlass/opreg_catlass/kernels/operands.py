@@ -14,7 +14,8 @@ FLOATS = (torch.float16, torch.bfloat16, torch.float32)
 
 def matrix_size(name: str, matrix: Tensor, trans: bool, nz: bool = False) -> tuple[int, int]:
     """The rows and columns that an operand's last two dimensions stand for."""
-    rows, columns = matrix.shape[-2:]
+    shape = matrix.shape
+    rows, columns = shape[-2], shape[-1]
     if nz and (rows % 16 != 0 or columns % _strip(matrix) != 0):
         expected = f"have a multiple of 16 rows and of {_strip(matrix)} columns in the NZ layout"
         raise ArgumentError(name, expected, f"shape {list(matrix.shape)}")
@@ -30,7 +31,8 @@ def product_size(
     if depth != other_depth:
         expected = f"have K = {depth} like mat1, as {'(N, K)' if trans_b else '(K, N)'}"
         raise ArgumentError("mat2", expected, f"shape {list(mat2.shape)}")
-    expect_device(mat1.device, mat2=mat2)
+    if not (mat1.is_cpu and mat2.is_cpu):
+        expect_device(mat1.device, mat2=mat2)
     return rows, depth, columns
 
 
