@@ -23,6 +23,19 @@ SCALE = 0.3
 LAYOUTS = ("packed", "paged", "heads_first", "interleaved", "narrowed", "nz", "joined")
 
 
+class SameDevice(torch.overrides.TorchFunctionMode):
+    """Notes the calls that mix devices, most of which the meta device would let pass."""
+
+    def __init__(self):
+        self.mixed = []
+
+    def __torch_function__(self, func, types, args=(), kwargs=None):
+        tensors = [value for value in (*args, *(kwargs or {}).values()) if torch.is_tensor(value)]
+        if len({tensor.device for tensor in tensors}) > 1:
+            self.mixed.append(func)
+        return func(*args, **(kwargs or {}))
+
+
 def naive(query, key, value, bias):
     """One sequence's output and log-sum-exp."""
     group = query.shape[1] // key.shape[1]
@@ -203,6 +216,27 @@ def test_a_finite_mask_does_not_hide_a_key_whose_score_outweighs_it():
 def test_long_16_bit_prefills_round_weights_only_on_16_bit_hardware(dtype, mask, native, monkeypatch):
     monkeypatch.setattr(sequence, "cpu_multiplies", lambda dtype: native)
     check([520], [520], mask=mask, dtype=dtype, tolerance=torch.finfo(dtype).eps if native else 2e-5)
+
+
+@pytest.mark.parametrize("value_size", [16, 8])
+@pytest.mark.parametrize("options", [{"causal": "end"}, {"lse": torch.empty(602, 4, device="meta")}])
+def test_helper_tensors_follow_the_inputs_to_another_device(options, value_size):
+    query, out = (torch.empty(602, 4, size, device="meta") for size in (16, value_size))
+    keys, values = (torch.empty(9, 128, 2, size, device="meta") for size in (16, value_size))
+    lengths, hidden = [5, 700, 9], torch.empty(600, 700, dtype=torch.bool, device="meta")
+    table = PageTable(torch.zeros(3, 6, dtype=torch.int32), lengths, keys)
+    with SameDevice() as mode:
+        attend(
+            query,
+            Paged(keys, table),
+            Paged(values, table),
+            pack([1, 600, 1], lengths),
+            scale=SCALE,
+            out=out,
+            bias=lambda span, rows, count: hidden[rows, :count],
+            **options,
+        )
+    assert mode.mixed == []
 
 
 def test_a_custom_softmax_replaces_the_exact_one():

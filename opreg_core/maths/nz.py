@@ -37,7 +37,7 @@ def tile(matrix: Tensor, width: int, *, row_multiple: int = 1) -> Tensor:
     extra_rows, extra_columns = -rows % row_multiple, -columns % width
     if extra_rows or extra_columns:
         matrix = pad(matrix, (0, extra_columns, 0, extra_rows))
-    strips = matrix.unflatten(-1, ((columns + extra_columns) // width, width))
+    strips: Tensor = matrix.unflatten(-1, ((columns + extra_columns) // width, width))
     return strips.transpose(-3, -2).contiguous()
 
 

@@ -61,7 +61,7 @@ def _stays_narrow(job: Job, span: Span, key: Tensor, value: Tensor) -> bool:
 def _heads_first(tokens: Tensor, dtype: torch.dtype, span: Span) -> Tensor:
     """`[Hk, L, D]` in `dtype`, copied only if it must be or if many queries will read it."""
     tokens = tokens.transpose(0, 1)
-    if tokens.dtype is dtype and tokens.stride(2) == 1 and span.queries < _LONG_TILE:
+    if tokens.dtype is dtype and tokens.stride(2) == 1 and span.queries < 2 * _FEWEST_ROWS:
         return tokens
     return tokens.to(dtype, memory_format=torch.contiguous_format).contiguous()
 
@@ -131,7 +131,9 @@ def _without_hidden_keys(job: Job, span: Span, tile: _Tile, key: Tensor) -> Iter
         widest = 2 * abs(job.scale) * query.shape[2] * _largest(query) * _largest(key)
         floor = _UNDERFLOW - widest
         unseen = [part.amax(0).double() < part.amax(1).min().item() + floor for part in bias.split(step)]
-    reaches = (torch.arange(1, tile.keys + 1) * ~torch.stack(unseen)).amax(1).clamp_(min=1).tolist()
+    reaches = (
+        (torch.arange(1, tile.keys + 1, device="cpu") * ~torch.stack(unseen)).amax(1).clamp_(min=1).tolist()
+    )
     if sum(reaches) > 0.85 * max(reaches) * len(reaches):
         step, reaches = stop - start, [max(reaches)]
     for first, part, keys in zip(range(start, stop, step), bias.split(step), reaches, strict=True):

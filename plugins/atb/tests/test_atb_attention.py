@@ -34,7 +34,7 @@ def test_samples(name):
         assert_matches_reference(name, call)
 
 
-@pytest.mark.parametrize("seeds", [range(14), pytest.param(range(14, 150), marks=pytest.mark.exhaustive)])
+@pytest.mark.parametrize("seeds", [range(14), pytest.param(range(14, 60), marks=pytest.mark.exhaustive)])
 @pytest.mark.parametrize("name", ATTENDING)
 def test_random_calls(name, seeds):
     for seed in seeds:

@@ -56,7 +56,7 @@ def _splitfuse(
     return call.run, None
 
 
-def _splitfuse_v2(*args: Any, mask_type: int | None = _SPLITFUSE_TRIANGLE, **out: Tensor) -> Checked:
+def _splitfuse_v2(*args: Any, mask_type: int | None = _SPLITFUSE_TRIANGLE, **out: Any) -> Checked:
     expect_choice("mask_type", mask_type, (_SPLITFUSE_TRIANGLE, None))
     return _splitfuse(*args, reader=Triangle, **out)
 
