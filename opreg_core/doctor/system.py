@@ -19,6 +19,8 @@ from packaging.requirements import Requirement
 
 from opreg_core.doctor.processes import run_in_child
 
+UNREADABLE = "cannot be read by this user"
+
 _LONGEST_FILE = 1 << 20
 _ENCODINGS = (
     (codecs.BOM_UTF32_LE, "utf-32"),
@@ -87,14 +89,14 @@ def obstacle(path: Path) -> str | None:
     try:
         os.stat(path)
     except PermissionError:
-        return "cannot be read by this user"
+        return UNREADABLE
     except OSError:
         for step in (path, *path.parents):
             if os.path.islink(step) and not os.path.exists(step):
                 link = "is a link" if step == path else f"lies behind {step}, a link"
                 return f"{link} to {os.readlink(step)}, which does not exist"
         return "does not exist"
-    return None if os.access(path, os.R_OK) else "cannot be read by this user"
+    return None if os.access(path, os.R_OK) else UNREADABLE
 
 
 def read_setting(path: Path, key: str) -> str | None:

@@ -4,6 +4,7 @@ import os
 import shlex
 import shutil
 import subprocess
+from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
@@ -137,6 +138,11 @@ def test_a_missing_part(tree, part, words, advice):
     assert the(tree.examine(), "error", words).cure.startswith(advice)
 
 
+def test_an_install_that_is_closed_to_this_user_needs_no_reinstall(tree, monkeypatch):
+    monkeypatch.setattr(os, "access", lambda path, mode: "cxx_abi" not in str(path))
+    assert "read access" in the(tree.examine(), "error", "cannot be read by this user").cure
+
+
 def test_variables_that_are_half_set(tree, monkeypatch):
     monkeypatch.delenv("ASCEND_OPP_PATH")
     monkeypatch.setenv("LD_LIBRARY_PATH", f"{tree.cann}/lib64")
@@ -198,7 +204,9 @@ def test_a_driver_that_does_not_answer(tree, monkeypatch):
     monkeypatch.setenv("PATH", str(tree.site))
     monkeypatch.setattr(os, "access", lambda path, mode: "davinci5" not in str(path))
     the(tree.examine(), "warning", "dcmi failed")
-    assert "usermod -aG" in the(tree.examine(), "warning", "cannot open").cure
+    for group, advice in (("npu", "usermod -aG npu"), ("root", "administrator")):
+        monkeypatch.setattr(Path, "group", lambda path, group=group: group)
+        assert advice in the(tree.examine(), "warning", "cannot open").cure
     shutil.rmtree(tree.machine.root / "dev")
     the(tree.examine(), "warning", "there is no /dev/davinciN")
 

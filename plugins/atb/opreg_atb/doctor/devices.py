@@ -18,8 +18,8 @@ from opreg_core.doctor.system import obstacle, read_setting
 VISIBLE = "ASCEND_RT_VISIBLE_DEVICES"
 
 DRIVER_CURE = (
-    "Install the Ascend driver. In a container, mount the host's /usr/local/Ascend/driver and pass its "
-    "/dev/davinci* devices in. To test it, run: npu-smi info"
+    "The Ascend driver must be installed and loaded. A container needs the host's /usr/local/Ascend/driver "
+    "and /dev/davinci* devices. To test it, run: npu-smi info"
 )
 
 
@@ -51,11 +51,16 @@ def _nodes(nodes: list[Path]) -> Iterator[Finding]:
         return
     yield Finding("ok", f"Device nodes: {', '.join(node.name for node in nodes)}")
     if closed := [node for node in nodes if not os.access(node, os.R_OK | os.W_OK)]:
-        cure = DRIVER_CURE
-        with suppress(KeyError, OSError):
-            line = shlex.join(["sudo", "usermod", "-aG", closed[0].group(), getpass.getuser()])
-            cure = f"Join the devices' group, which takes effect at the next login. Run: {line}"
-        yield Finding("warning", f"This user cannot open {', '.join(map(str, closed))}.", cure)
+        text = f"This user cannot open {', '.join(map(str, closed))}."
+        yield Finding("warning", text, _access_cure(closed[0]))
+
+
+def _access_cure(node: Path) -> str:
+    with suppress(KeyError, OSError):
+        if (group := node.group()) != "root":
+            line = shlex.join(["sudo", "usermod", "-aG", group, getpass.getuser()])
+            return f"Join the devices' group, which takes effect at the next login. Run: {line}"
+    return "Ask the machine's administrator for read and write access."
 
 
 def _npu_smi() -> Iterator[Finding]:

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from opreg_core import Finding
 from opreg_core.doctor import probes
-from opreg_core.doctor.system import first_file, matching, package_folder, read_setting
+from opreg_core.doctor.system import UNREADABLE, first_file, matching, package_folder, read_setting
 
 CANN_HOME, OPP_PATH, ATB_HOME = "ASCEND_HOME_PATH", "ASCEND_OPP_PATH", "ATB_HOME_PATH"
 CANN_INFO = "ascend_toolkit_install.info"
@@ -105,6 +105,8 @@ class Machine:
 
     def fault(self, text: str, cure: str) -> Finding:
         """Without torch_npu nothing uses Ascend's software, so its faults stop nothing yet."""
+        if UNREADABLE in text:
+            cure = "Ask the machine's administrator for read access, or install your own copy in ~/Ascend."
         return Finding("error" if self.has_torch_npu else "warning", text, cure)
 
     def cann_cure(self, *, reinstall: bool = False) -> str:
