@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 import sys
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from typing import Any, Generic, TypeVar
@@ -144,8 +145,12 @@ class Catalogue:
         raise self._missing(name)
 
     def diagnose(self, error_text: str) -> Cure | None:
-        cures = (owned.declaration for owned in self.declared(Cure))
-        return next((cure for cure in cures if re.search(cure.pattern, error_text)), None)
+        for owned in self.declared(Cure):
+            # A bad pattern must not replace the error that it was meant to explain.
+            with suppress(re.error):
+                if re.search(owned.declaration.pattern, error_text):
+                    return owned.declaration
+        return None
 
     def _check_claims(self) -> None:
         holders: dict[str, Plugin] = {}
