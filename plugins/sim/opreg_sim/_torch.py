@@ -3,22 +3,27 @@
 from __future__ import annotations
 
 import ctypes
+import sys
 import threading
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial, reduce, wraps
 from types import ModuleType
-from typing import Any, TypeVar
+from typing import Any, NoReturn, TypeVar
 
 import torch
 from torch import Tensor, UntypedStorage
 from torch.utils import backend_registration
 from torch.utils._pytree import tree_leaves, tree_map_only
 
+from opreg_core.import_hooks import once_imported
+
 __all__ = ["tree_leaves", "tree_map_only"]
 
 F = TypeVar("F", bound=Callable[..., Any])
 
 _C: Any = torch._C
+
+_INDUCTOR = "torch._inductor.codegen.common"
 
 DEVICE_TYPE = int(_C._autograd.DeviceType.PrivateUse1)
 DEVICE_KEY = "PrivateUse1"
@@ -145,6 +150,22 @@ def answer_accelerator_calls(answers: Mapping[str, Callable[..., Any]]) -> None:
     """Replace functions behind `torch.accelerator` that need an allocator or a guard written in C++."""
     for name, answer in answers.items():
         setattr(_C, f"_accelerator_{name}", answer)
+
+
+def refuse_inductor(device: str, refuse: Callable[[], NoReturn]) -> None:
+    """Once Inductor is imported, have it call `refuse` where it would write code for a device."""
+
+    class Refusal:
+        supports_caching = False
+
+        @staticmethod
+        def create(*args: object, **kwargs: object) -> NoReturn:
+            refuse()
+
+    def register() -> None:
+        sys.modules[_INDUCTOR].register_backend_for_device(device, Refusal.create, Refusal)
+
+    once_imported(_INDUCTOR, register)
 
 
 def claim_device_slot(name: str, module: ModuleType) -> None:

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import sys
 from types import ModuleType
+from typing import NoReturn
 
 import torch
 
 from opreg_sim import _torch
 from opreg_sim.activation import AUTOLOAD
 from opreg_sim.device import kernels, storages
-from opreg_sim.errors import SimulatorError
+from opreg_sim.errors import NotSimulatedError, SimulatorError, not_simulated
 
 _FREE_SLOT = "privateuseone"
 
@@ -35,3 +36,8 @@ def install(module: ModuleType) -> None:
     _torch.claim_device_slot("npu", module)
     storages.patch()
     kernels.register()
+    _torch.refuse_inductor("npu", _refuse_inductor)
+
+
+def _refuse_inductor() -> NoReturn:
+    raise NotSimulatedError(f"{not_simulated('Inductor on npu')}. Compile with backend='opreg' or 'npu'.")

@@ -11,7 +11,7 @@ from torch import Tensor, UntypedStorage
 from opreg_sim import _torch
 from opreg_sim.device.memory import CPU, NPU, device_storage, device_view, follow_host, host_view, is_npu
 from opreg_sim.device.plans import Plan
-from opreg_sim.errors import SimulatorError
+from opreg_sim.errors import NotSimulatedError, SimulatorError, not_simulated
 
 
 class Observer:
@@ -82,8 +82,9 @@ class Call:
 
     def _foreign(self, name: str, tensor: Tensor) -> Tensor:
         plan = self.plan
-        is_scalar = tensor.dim() == 0 and name not in plan.written
-        if not (tensor.is_cpu and (is_scalar or name in plan.may_be_on_host)):
+        # A scalar travels by value, and an empty placeholder is never read.
+        is_harmless = (tensor.dim() == 0 or tensor.shape == (0,)) and name not in plan.written
+        if not (tensor.is_cpu and (is_harmless or name in plan.may_be_on_host)):
             raise SimulatorError(
                 "Expected all tensors to be on the same device, but found at least two devices, "
                 f"{NPU} and {tensor.device}! (argument {name!r} of {plan.name} is on {tensor.device})"
@@ -98,6 +99,10 @@ class Call:
             for tensor, view in self.views:
                 if view is result:
                     return tensor
+            if result.layout is not torch.strided or result.is_quantized:
+                raise NotSimulatedError(
+                    f"{not_simulated(f'The sparse or quantized result of {self.plan.name}')}."
+                )
             lifted = device_view(result, self._storage_over(result.untyped_storage()))
             self.views.append((lifted, result))
             return lifted

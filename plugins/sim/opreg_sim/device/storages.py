@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from multiprocessing.reduction import ForkingPickler
 from typing import Any
 
 import torch
 from torch import UntypedStorage
+from torch.multiprocessing.reductions import reduce_storage
 
 from opreg_sim.device.memory import CPU, NPU, device_storage, follow_host, host_storage, is_npu
 
@@ -18,6 +21,7 @@ def patch() -> None:
     methods = {"__new__": staticmethod(_construct_anywhere), "new": _new_like, "resize_": _resize_anywhere}
     for name, method in methods.items():
         setattr(UntypedStorage, name, method)
+    ForkingPickler.register(UntypedStorage, _share_anywhere)
 
 
 def _construct_anywhere(cls: type[UntypedStorage], /, *args: Any, **kwargs: Any) -> UntypedStorage:
@@ -37,3 +41,16 @@ def _resize_anywhere(storage: UntypedStorage, size: int) -> Any:
     _resize(host_storage(storage), size)
     follow_host(storage)
     return storage
+
+
+def _share_anywhere(storage: UntypedStorage) -> Any:
+    """Another process gets the same memory, as it would on a device."""
+    if storage.device != NPU:
+        return reduce_storage(storage)
+    recipe = reduce_storage(host_storage(storage))
+    follow_host(storage)
+    return _rebuild_shared, recipe
+
+
+def _rebuild_shared(rebuild: Callable[..., UntypedStorage], arguments: tuple[Any, ...]) -> UntypedStorage:
+    return device_storage(rebuild(*arguments))

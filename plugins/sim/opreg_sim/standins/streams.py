@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import time
-from functools import cache
 from itertools import count
 from typing import Any
 
@@ -66,6 +65,9 @@ class Stream(torch.Stream):
 
     def __repr__(self) -> str:
         return f"<torch.npu.Stream device={self.device} npu_stream={self.stream_id:#x}>"
+
+
+_DEFAULT = Stream(stream_id=0)
 
 
 class Event:
@@ -142,14 +144,9 @@ def set_stream(stream: Stream | None) -> None:
 def current_stream(device: DeviceLike = None) -> Stream:
     require_device(device)
     selected: Stream | None = capture.current.stream
-    return _default() if selected is None else selected
+    return _DEFAULT if selected is None else selected
 
 
 def default_stream(device: DeviceLike = None) -> Stream:
     require_device(device)
-    return _default()
-
-
-@cache
-def _default() -> Stream:
-    return Stream(stream_id=0)
+    return _DEFAULT

@@ -1,0 +1,197 @@
+"""Declared ops on the device: who runs them, and what the chip refuses."""
+
+import warnings
+
+import pytest
+import torch
+import torch_catlass
+import torch_npu
+from torch.utils._pytree import tree_leaves, tree_map_only
+
+import opreg
+import opreg_sim
+from opreg_core import ArgumentError, Kernel, Limit, Meta, Op, hookimpl, services
+from opreg_core.errors import PluginError
+from opreg_core.targets import resolve
+from opreg_sim import LimitError, LimitWarning
+
+pytestmark = pytest.mark.filterwarnings("error::opreg_core.errors.FallbackWarning")
+
+FAMILIES = ("910B", "910_93", "310P", "950")
+
+
+@pytest.fixture(autouse=True)
+def usual_chip():
+    yield
+    opreg_sim.enable("Ascend910B4", limits=True)
+
+
+def accumulate(x, lengths, out):
+    if x.dim() != 2:
+        raise ArgumentError("x", "have 2 dimensions", x.dim())
+    out += x * lengths.sum()
+
+
+class Demo:
+    @hookimpl
+    def opreg_ops(self):
+        limits = (
+            Limit("rows are a multiple of 4 long", lambda call: call.x.shape[1] % 4 == 0),
+            Limit("there are at most 8 rows", lambda call: len(call.x) <= 8, inferred=True),
+            Limit("the first length is not 13", lambda call: call.lengths[0] != 13),
+            Limit("lengths is on the CPU", lambda call: call.lengths.is_cpu, inferred=True),
+            Limit("the chip is no 310P", on=("Ascend310P*",)),
+        )
+        schema = "simdemo::accumulate(Tensor x, Tensor lengths, Tensor(a!) out) -> ()"
+        return [Op(schema, limits=limits, host_args=["lengths"]), Op("npu::npu_tag(Tensor x) -> Tensor")]
+
+    @hookimpl
+    def opreg_kernels(self):
+        def tag(x):
+            return x.new_tensor(getattr(x.untyped_storage(), "npu_format", -1))
+
+        return [
+            Kernel("simdemo::accumulate", accumulate, provider="portable"),
+            Kernel("npu::npu_tag", tag, provider="portable"),
+        ]
+
+    @hookimpl
+    def opreg_metas(self):
+        return [Meta("npu::npu_tag", lambda x: x.new_empty(()))]
+
+
+@pytest.fixture(scope="module")
+def demo():
+    with opreg.register_plugin(Demo()):
+        yield torch.ops.simdemo.accumulate
+    assert not hasattr(torch_npu, "npu_tag")
+
+
+def operands(*shape, lengths=(2,)):
+    return torch.ones(shape, device="npu"), torch.tensor(lengths), torch.zeros(shape, device="npu")
+
+
+def test_a_new_plugins_op_needs_no_further_code(demo):
+    x, lengths, out = operands(2, 4)
+    demo(x, lengths, out)
+    with pytest.warns(LimitWarning, match="lengths is on the CPU"):
+        demo(x, lengths.npu(), out=out)
+    assert out.tolist() == [[4] * 4] * 2
+    assert opreg.explain("simdemo::accumulate", device="npu").provider == "sim"
+    assert opreg.explain("simdemo::accumulate", device="cpu").provider == "portable"
+
+
+def test_a_write_is_seen_by_autograd(demo):
+    x, lengths, out = operands(2, 4)
+    loss = (torch.ones_like(x, requires_grad=True) * out).sum()
+    demo(x, lengths, out)
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        loss.backward()
+
+
+def test_kernels_see_the_nz_tag(demo):
+    plain = torch.ones(2, device="npu")
+    assert torch_npu.npu_tag(torch_npu.npu_format_cast(plain, 29)[1:]).item() == 29
+    assert torch_npu.npu_tag(plain).item() == -1
+
+
+def test_only_host_arguments_may_stay_on_the_host(demo):
+    x, lengths, out = operands(2, 4)
+    with pytest.raises(RuntimeError, match=r"same device.*'x' of simdemo::accumulate"):
+        demo(x.cpu(), lengths, out)
+
+
+@pytest.mark.parametrize(
+    ("chip", "shape", "lengths", "error", "words"),
+    [
+        (
+            "910B",
+            (2, 3),
+            (2,),
+            LimitError,
+            "Ascend910B4 would refuse.*accumulate.*a multiple of 4.*--no-limits",
+        ),
+        ("910B", (2, 4), (13,), LimitError, "not 13"),
+        ("310P", (2, 4), (2,), LimitError, "Ascend310P3.*no 310P"),
+        ("910B", (4,), (2,), ArgumentError, "simdemo::accumulate: x must have 2 dimensions"),
+        ("910B", (2, 3, 4), (2,), ArgumentError, "x must have 2 dimensions"),
+        (
+            "910B",
+            (2, 4),
+            (),
+            PluginError,
+            "A limit of simdemo::accumulate failed on a valid call: IndexError",
+        ),
+    ],
+)
+def test_a_refused_call_writes_nothing(demo, chip, shape, lengths, error, words):
+    opreg_sim.enable(chip)
+    x, lengths, out = operands(*shape, lengths=lengths)
+    with pytest.raises(error, match=words):
+        demo(x, lengths, out)
+    assert not out.any()
+
+
+def test_an_inferred_limit_warns(demo):
+    x, lengths, out = operands(9, 4)
+    with pytest.warns(LimitWarning, match="at most 8 rows") as caught:
+        demo(x, lengths, out)
+    assert out.all() and caught[0].filename == __file__
+
+
+def test_limits_can_be_switched_off(demo):
+    opreg_sim.enable(limits=False)
+    x, lengths, out = operands(9, 3)
+    with warnings.catch_warnings():
+        warnings.simplefilter("error")
+        demo(x, lengths, out)
+    assert out.all()
+
+
+def test_atb_refuses_nine_dimensions_in_the_vendors_words():
+    x = torch.ones([1] * 9).half().npu()
+    with pytest.raises(RuntimeError, match="ATB tensor supports at most 8 dimensions, but got 9"):
+        torch_npu._npu_group_topk(x, k=1, group_num=1, n=1)
+
+
+def test_a_kernel_of_the_other_architecture_is_refused():
+    x = torch.ones(16, 16).half().npu()
+    assert torch_catlass.basic_matmul(x, x, "float16").eq(16).all()
+    opreg_sim.enable("950")
+    with pytest.raises(LimitError, match="architecture 2201"):
+        torch_catlass.basic_matmul(x, x, "float16")
+
+
+def on_device(entry, sample):
+    return {
+        name: value if name in entry.op.host_args else tree_map_only(torch.Tensor, torch.Tensor.npu, value)
+        for name, value in entry.schema.by_name(sample.args, sample.kwargs).items()
+    }
+
+
+def bits(tensor):
+    return tensor.cpu().reshape(-1).view(torch.uint8)
+
+
+@pytest.mark.filterwarnings("ignore::opreg_sim.LimitWarning")
+@pytest.mark.parametrize("entry", services.catalogue().entries.values(), ids=lambda entry: entry.name)
+def test_each_op_runs_on_some_chip_as_on_the_cpu(entry):
+    op = opreg.get_op(entry.name if "." in entry.name else f"{entry.name}.default")
+    for sample in resolve(entry.op.samples)():
+        for family in FAMILIES:
+            opreg_sim.enable(family)
+            arguments = on_device(entry, sample)
+            try:
+                results = tree_leaves(op(**arguments))
+            except LimitError:
+                continue
+            given = entry.schema.by_name(sample.args, sample.kwargs)
+            expected = tree_leaves(op(**given))
+            assert all(result.is_npu for result in results if result is not None)
+            if "workspace" not in entry.name:
+                pairs = zip(
+                    [*results, *tree_leaves(arguments)], [*expected, *tree_leaves(given)], strict=True
+                )
+                assert all(bits(ours).equal(bits(theirs)) for ours, theirs in pairs if torch.is_tensor(ours))
+            return
+    pytest.fail("every chip refuses every sample")
