@@ -15,7 +15,7 @@ from torch._dispatch.python import enable_python_dispatcher
 from torch._dynamo import utils as _dynamo_utils
 from torch._dynamo.backends import registry as _dynamo_registry
 from torch._dynamo.backends.common import aot_autograd
-from torch._guards import detect_fake_mode
+from torch._guards import TracingContext, detect_fake_mode
 from torch._higher_order_ops import auto_functionalize as _wrappers
 from torch._ops import OpOverload, OpOverloadPacket
 from torch._prims_common import clone_preserve_strides
@@ -172,6 +172,12 @@ def take_backend(name: str) -> Callable[..., Any] | None:
     if backend is not None:
         _dynamo_registry._BACKENDS[name] = SimpleNamespace(load=lambda: backend)  # type: ignore[assignment]
     return backend
+
+
+def inputs_copied_afterwards() -> int:
+    """Inside a forward compiler: how many written inputs AOTAutograd copies back outside the graph."""
+    context: Any = TracingContext.get()
+    return int(context.fw_metadata.num_mutated_inp_runtime_indices)
 
 
 def graph_breaks() -> list[Any]:

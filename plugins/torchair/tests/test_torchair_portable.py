@@ -250,6 +250,37 @@ def test_training_graph_with_a_cache_write():
     torch.testing.assert_close(*outcomes)
 
 
+def test_cheap_calls_reach_the_same_overloads():
+    def function(x, y):
+        first, second = x.split([1, 3], dim=1)
+        return (
+            torch.ops.aten.add.Scalar(x, 2, 3),
+            torch.add(x, y, alpha=2) - torch.sub(x, y, alpha=3) / 2,
+            2 / x + x.div(y, rounding_mode="floor") ** 2,
+            torch.addmm(x, x, y.t(), beta=0.5, alpha=2),
+            torch.cat([second.neg().exp(), first.expand(-1, 2)], -1).sum(dim=(), dtype=torch.float64),
+            torch.nn.functional.rms_norm(x, (4,)).argmax(keepdim=True),
+            torch.nn.functional.silu(x).mean(None, keepdim=True).squeeze(0).view(()),
+            x.new_zeros(2, dtype=torch.int8) + torch.empty(2, 2).fill_(x.size(0)),
+        )
+
+    inputs = numbers(4, 4), numbers(2, 4, 4)[0]
+    torch.testing.assert_close(compiled(function, dynamic=True)(*inputs), function(*inputs))
+
+
+def test_two_hundred_steps_over_a_growing_sequence_compile_at_most_two_graphs():
+    def step(cache, x, length):
+        cache[length - 1] = x
+        toy.bump(cache[:length])
+        return cache[:length].sum()
+
+    before = torch._dynamo.utils.counters["aot_autograd"]["total"]
+    fast, ours, theirs = compiled(step), torch.zeros(256, 4), torch.zeros(256, 4)
+    for length in range(2, 202):
+        assert fast(ours, numbers(4), length) == step(theirs, numbers(4), length)
+    assert torch._dynamo.utils.counters["aot_autograd"]["total"] - before <= 2
+
+
 # Each takes two (4, 4) tensors, and may give a new one or a view.
 STEPS = [
     lambda a, b: a * 2,
@@ -290,4 +321,6 @@ def test_random_programs_match_eager(seed):
                 values.append(result)
         return [values[index % len(values)] for index in kept], values[-1].sum()
 
-    assert_like_eager(function, lambda: (numbers(4, 4), numbers(2, 4, 4)[1]))
+    fast = compiled(function, dynamic=seed % 5 == 0)
+    for layer in (seed % 3 // 2, 1):
+        assert_like_eager(function, lambda n=layer: (numbers(4, 4), numbers(2, 4, 4)[n]), fast)

@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
-from torch.fx import GraphModule
+import torch
+from torch.fx import GraphModule, Node
 
 from opreg_torchair import _torch
 from opreg_torchair.portable.calls import use_cheap_calls
 from opreg_torchair.portable.in_place import write_in_place
 from opreg_torchair.portable.noted_views import notes_are_sound
+
+_COPY = torch.ops.aten.copy_.default
 
 
 class Call(NamedTuple):
@@ -27,27 +30,36 @@ def compile_portable(
     """`calls`, if given, receives the ops of the forward graph."""
     sound = True
 
-    def forward(graph: GraphModule, _: Sequence[Any], inference: bool = False) -> Callable[..., Any]:
+    def forward(traced: GraphModule, _: Sequence[Any], inference: bool = False) -> Callable[..., Any]:
         nonlocal sound
-        sound = notes_are_sound(graph.graph)
-        return _finish(graph, inference=inference, calls=calls)
+        sound = notes_are_sound(traced.graph)
+        ops = {node: _torch.wrapped_op(node) or node.target for node in traced.graph.nodes}
+        writes = write_in_place(traced.graph, inference=inference)
+        if calls is not None:
+            calls.extend(_list_calls(ops, writes if sound else dict.fromkeys(writes, True)))
+            calls.extend([Call(_COPY, False)] * (_torch.inputs_copied_afterwards() if sound else 0))
+        return _runnable(traced)
+
+    def backward(traced: GraphModule, _: Sequence[Any]) -> Callable[..., Any]:
+        write_in_place(traced.graph, inference=False)
+        return _runnable(traced)
 
     compiled: Callable[..., Any] = _torch.aot_autograd(
         inference_compiler=partial(forward, inference=True),
         fw_compiler=forward,
-        bw_compiler=lambda graph, _: _finish(graph),
+        bw_compiler=backward,
         keep_inference_input_mutations=True,
     )(module, inputs)
     # Dynamo's own graph still has the views as they were written.
     return compiled if sound else module.forward
 
 
-def _finish(
-    module: GraphModule, *, inference: bool = False, calls: list[Call] | None = None
-) -> Callable[..., Any]:
-    ops = {node: _torch.wrapped_op(node) or node.target for node in module.graph.nodes}
-    writes = write_in_place(module.graph, inference=inference)
-    if calls is not None:
-        calls.extend(Call(op, writes.get(node)) for node, op in ops.items() if _torch.is_op(op))
+def _runnable(module: GraphModule) -> Callable[..., Any]:
     use_cheap_calls(module.graph)
     return _torch.boxed_forward(module)
+
+
+def _list_calls(ops: Mapping[Node, Any], writes: Mapping[Node, bool]) -> list[Call]:
+    """The copy back into an input is gone once the writes before it are in place."""
+    calls = (Call(op, writes.get(node)) for node, op in ops.items() if _torch.is_op(op))
+    return [call for call in calls if call != (_COPY, True)]

@@ -17,7 +17,7 @@ from opreg_torchair.portable.memory import Memory, value_of
 aten = torch.ops.aten
 
 # Each takes (base, new value of the view, *the view's arguments).
-_VIEW_OF_SCATTER = {
+_VIEW_OF_SCATTER: dict[Any, Any] = {
     aten.select_scatter.default: aten.select.int,
     aten.slice_scatter.default: aten.slice.Tensor,
     aten.diagonal_scatter.default: aten.diagonal.default,

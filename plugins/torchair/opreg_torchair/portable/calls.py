@@ -13,8 +13,8 @@ from opreg_torchair import _torch
 # Overloads that the Tensor method of their name reaches when it is given the same arguments.
 _METHOD_OVERLOADS = """
     view t transpose.int permute select.int unsqueeze squeeze.dim expand split_with_sizes unbind.int clone
-    add.Tensor add.Scalar sub.Tensor mul.Tensor mul.Scalar div.Tensor div.Scalar pow.Tensor_Scalar neg
-    add_.Tensor add_.Scalar mul_.Tensor copy_ rsqrt sqrt exp sin cos tanh sigmoid relu
+    add.Tensor sub.Tensor mul.Tensor mul.Scalar div.Tensor div.Scalar pow.Tensor_Scalar neg
+    add_.Tensor mul_.Tensor copy_ rsqrt sqrt exp sin cos tanh sigmoid relu
     mean.dim sum.dim_IntList argmax mm bmm addmm index_select index_copy_ new_empty new_zeros
 """
 _METHODS = {

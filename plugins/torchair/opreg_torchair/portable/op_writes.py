@@ -20,11 +20,11 @@ def restore_op_write(node: Node, memory: Memory) -> bool:
     graph, op = node.graph, _torch.wrapped_op(node)
     arguments, bases, views = _torch.unwrap_arguments(node)
     first_base = len(value_of(node)) - len(bases)
-    picked = {user.args[1]: user for user in node.users}
+    picked: dict[Any, Node] = {user.args[1]: user for user in node.users}
     before = node.prev
 
     with graph.inserting_before(node):
-        homes = []
+        homes: list[Node] = []
         for index, base in enumerate(bases):
             free = not any(memory.shared(base, home) for home in homes) and memory.may_overwrite(
                 base, picked.get(first_base + index), node
@@ -40,7 +40,6 @@ def restore_op_write(node: Node, memory: Memory) -> bool:
         call = graph.call_function(op, *_torch.split_arguments(op, arguments))
 
         for index, user in picked.items():
-            assert isinstance(index, int)
             if index < first_base:
                 result = call if first_base == 1 else graph.call_function(operator.getitem, (call, index))
                 memory.substitute(user, result)
