@@ -67,6 +67,11 @@ class Entry:
         alias = self.op.python_name
         return f"{self.name} ({alias})" if alias and not self.name.endswith(f"::{alias}") else self.name
 
+    @property
+    def plugins(self) -> list[Plugin]:
+        """Every plugin that has a part in it."""
+        return [self.plugin, *(owned.plugin for owned in (*self.kernels, self.meta) if owned)]
+
     def public_name(self, argument: str) -> str:
         """How users know one of the schema's arguments."""
         names = zip((slot.name for slot in self.schema.arguments), self.op.arg_names, strict=False)
@@ -131,7 +136,7 @@ class Catalogue:
             name
             for name, entries in self.packets.items()
             if (fnmatchcase(name, pattern) or fnmatchcase(name.partition("::")[2], pattern))
-            and (plugin is None or any(entry.plugin.name.lower() == plugin.lower() for entry in entries))
+            and (plugin is None or any(plugin.lower() in entry.plugin.names() for entry in entries))
         )
 
     def overloads(self, name: str) -> list[Entry]:
@@ -165,7 +170,7 @@ class Catalogue:
                 what = claim(item)
                 if (holder := holders.get(what)) is not None:
                     clash = "twice" if holder is plugin else f"although plugin {holder} already does"
-                    raise PluginFault(plugin, PluginError(f"it declares {what} {clash}"))
+                    raise PluginFault(plugin, PluginError(f"it declares {what} {clash}"), rival=holder)
                 holders[what] = plugin
 
     def _attach_kernels_and_metas(self) -> None:
@@ -186,6 +191,9 @@ class Catalogue:
                     entry.meta = Owned(plugin, meta)
                 elif meta.device is None:
                     orphans.add(meta.op)
+            if not plugin.declares.has_hooks:
+                cure = "Point its entry point at the module that has the @hookimpl functions."
+                self.notes[plugin] = [f"opreg plugin {plugin} implements no hook. {cure}"]
             if orphans:
                 self.notes[plugin] = [self._orphan_note(plugin, sorted(orphans))]
 

@@ -38,6 +38,7 @@ class Contribution:
         self._declared: dict[type, list[Any]] = {kind: [] for kind in HOOKS}
         self._ops_seen: list[declared.Op] | None = None
         self._follows_ops = False
+        self.has_hooks = True
         self.schemas: list[Schema] = []
 
     def __getitem__(self, kind: type[T]) -> list[T]:
@@ -89,6 +90,7 @@ class Contribution:
             if caller.name not in known and not all(impl.optionalhook for impl in caller.get_hookimpls()):
                 hint = did_you_mean(caller.name, known) or f" The hooks are {', '.join(known)}"
                 raise PluginError(f"there is no hook named {caller.name!r}.{hint}")
+        self.has_hooks = bool(implemented)
         for name in known:
             if name not in implemented and callable(getattr(self._plugin, name, None)):
                 raise PluginError(f"its function {name} lacks the decorator @opreg_core.hookimpl")

@@ -22,7 +22,7 @@ def discover() -> list[tuple[Plugin, EntryPoint]]:
     allowed, disabled = settings.names_in(settings.ALLOW), settings.names_in(settings.DISABLE)
     holders: dict[str, Plugin] = {}
     for plugin, _ in found:
-        names = _names(plugin)
+        names = plugin.names()
         if not names.isdisjoint(disabled) or (allowed and names.isdisjoint(allowed)):
             plugin.state = "disabled"
         elif (holder := holders.setdefault(plugin.name.lower(), plugin)) is not plugin:
@@ -31,7 +31,7 @@ def discover() -> list[tuple[Plugin, EntryPoint]]:
 
 
 def misnamed_in_environment(plugins: list[Plugin]) -> list[str]:
-    known = {name for plugin in plugins for name in _names(plugin)}
+    known = {name for plugin in plugins for name in plugin.names()}
     return [
         message
         for variable in (settings.ALLOW, settings.DISABLE)
@@ -55,10 +55,6 @@ def _entry_points() -> list[EntryPoint]:
             name = re.sub(r"[-_.]+", "-", _header(entries[0], "Name") or entries[0].name).lower()
             by_distribution.setdefault(name, entries)
     return [entry for entries in by_distribution.values() for entry in entries]
-
-
-def _names(plugin: Plugin) -> set[str]:
-    return {name.lower() for name in (plugin.name, plugin.distribution) if name}
 
 
 def _plugin_for(entry: EntryPoint) -> Plugin:

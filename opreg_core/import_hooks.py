@@ -36,6 +36,12 @@ def is_importing(module: str) -> bool:
     return getattr(getattr(sys.modules.get(module), "__spec__", None), "_initializing", False) is True
 
 
+def importing_thread(module: str) -> int | None:
+    """The thread that is running a module's code now, if any is."""
+    reference = vars(sys.modules["_frozen_importlib"])["_module_locks"].get(module)
+    return getattr(reference and reference(), "owner", None) if is_importing(module) else None
+
+
 def once_imported(module: str, action: Callable[[], None]) -> Watch:
     """Run `action` now if the module is fully imported, or else as soon as it is."""
 

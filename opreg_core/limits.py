@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from fnmatch import fnmatchcase
+from functools import cache
 from types import SimpleNamespace
 from typing import Any
 
@@ -14,11 +15,16 @@ from opreg_core.targets import resolve
 
 
 def applies(limit: Limit, chip: str) -> bool:
-    def among(globs: Sequence[str]) -> bool:
-        listed = [globs] if isinstance(globs, str) else globs
-        return any(fnmatchcase(chip.lower(), glob.lower()) for glob in listed)
+    return _among(chip, *_globs(limit.on)) and not _among(chip, *_globs(limit.unless_on))
 
-    return among(limit.on) and not among(limit.unless_on)
+
+def _globs(given: Sequence[str]) -> Sequence[str]:
+    return [given] if isinstance(given, str) else given
+
+
+@cache
+def _among(chip: str, *globs: str) -> bool:
+    return any(fnmatchcase(chip.lower(), glob.lower()) for glob in globs)
 
 
 def listed_limits(entry: Entry) -> Sequence[Limit]:

@@ -24,6 +24,7 @@ class Plugin:
     state: State = "loaded"
     error: str | None = None
     cause: BaseException | None = None
+    lost_to: Plugin | None = None
     declares: Contribution = field(default_factory=lambda: Contribution(None))
 
     def __str__(self) -> str:
@@ -55,15 +56,23 @@ class Plugin:
         error.__cause__ = self.cause
         return error
 
+    def revive(self) -> None:
+        self.state, self.error, self.cause, self.lost_to = "loaded", None, None, None
+
+    def names(self) -> set[str]:
+        """What users may call it, in lower case."""
+        return {name.lower() for name in (self.name, self.distribution) if name}
+
     def namespaces(self) -> set[str]:
         """The namespaces that it is known, or by its name likely, to fill."""
         return {self.name.lower(), *(op.schema.partition("::")[0].strip() for op in self.declares[Op])}
 
 
 class PluginFault(Exception):
-    """Carries a failure out of a step that serves all plugins, with the plugin to blame."""
+    """Carries a failure out of a step that serves all plugins, with the plugin to blame and any that it lost to."""
 
-    def __init__(self, plugin: Plugin, cause: BaseException) -> None:
+    def __init__(self, plugin: Plugin, cause: BaseException, rival: Plugin | None = None) -> None:
         super().__init__(plugin.name)
+        self.rival = rival
         self.plugin = plugin
         self.cause = cause

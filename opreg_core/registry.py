@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import threading
 import warnings
 from collections.abc import Iterator
@@ -85,12 +86,15 @@ class Registry:
         with self._lock:
             self.load()
             taken = {plugin.name.lower() for plugin in self._plugins if plugin.state == "loaded"}
-            plugin = Plugin(name or _unused_name(implementation, taken))
+            plugin = Plugin(str(name) if name else _unused_name(implementation, taken))
             if plugin.name.lower() in taken:
                 raise PluginError(
                     f"A plugin named {plugin.name!r} is registered. Undo it, or pass another name."
                 )
             plugin.collect(lambda: implementation)
+            if plugin.state == "loaded" and not plugin.declares.has_hooks:
+                wanted = "pass a module or object that has @hookimpl functions"
+                plugin.fail(PluginError(f"this {type(implementation).__name__} implements no hook; {wanted}"))
             self._plugins.append(plugin)
             self.refresh(asker=plugin)
             if plugin.state == "failed":
@@ -120,7 +124,7 @@ class Registry:
                     if asker is not None and asker.state == "loaded" and fault.plugin is not asker:
                         asker.fail(PluginError(f"it would break plugin {fault.plugin}: {fault.cause}"))
                     else:
-                        fault.plugin.fail(fault.cause)
+                        self._blame(fault)
             finally:
                 self._busy = False
             if warn and self.binder is not None:
@@ -186,7 +190,7 @@ class Registry:
             if plugin.state == "loaded" or not is_importing(module):
                 return
         # The plugin's own import led here, so it is not all there yet.
-        plugin.state, plugin.error, plugin.cause = "loaded", None, None
+        plugin.revive()
         once_imported(module, partial(self._collect_late, plugin, entry))
 
     def _collect_late(self, plugin: Plugin, entry: EntryPoint) -> None:
@@ -199,12 +203,21 @@ class Registry:
             self.catalogue = Catalogue(self._plugins)
             if self._bind_wanted:
                 from opreg_core.binding.binder import Binder
+                from opreg_core.binding.vendors import Rebind
 
-                self.binder = self.binder or Binder(on_vendor_settled=self.refresh)
+                self.binder = self.binder or Binder(Rebind(self._lock, self.refresh))
                 self.binder.sync(self.catalogue, self.preferred)
         except PluginFault as fault:
             return fault
         return None
+
+    def _blame(self, fault: PluginFault) -> None:
+        # Whoever lost an op to this plugin gets it back.
+        for plugin in self._plugins:
+            if plugin.lost_to is fault.plugin:
+                plugin.revive()
+        fault.plugin.fail(fault.cause)
+        fault.plugin.lost_to = fault.rival
 
     def _reselect(self) -> None:
         if self.binder is not None:
@@ -248,3 +261,8 @@ def _unused_name(implementation: object, taken: set[str]) -> str:
 
 
 default_registry = Registry()
+
+if hasattr(os, "register_at_fork"):
+    # A child that is forked while another thread holds the lock would wait for it forever.
+    _lock = default_registry._lock
+    os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -16,7 +17,9 @@ _OPTIONAL_TARGET_FIELDS = ("supports", "backward", "samples", "when")
 _NAME_LIST_FIELDS = ("writes", "returns", "host_args", "arg_names")
 
 # Dynamo registers these late and then dies on a duplicate, so they cannot be looked up in time.
-_TORCH_BACKENDS = ("inductor", "eager", "aot_eager", "cudagraphs", "openxla", "tvm", "onnxrt")
+_TORCH_BACKENDS = (
+    r"inductor|cudagraphs|tvm|onnxrt|openxla(_eval)?|(aot_)?ts|(aot_|pre_dispatch_)?eager(_\w+)?|dynamo_\w+"
+)
 
 
 def validate(declaration: Any) -> None:
@@ -25,7 +28,7 @@ def validate(declaration: Any) -> None:
             raise PluginError(f"{_label(declaration)}: {name} must be {wanted}, got {value!r}")
     if isinstance(declaration, Kernel) and declaration.device == "meta":
         raise PluginError(f"{_label(declaration)}: declare a Meta, not a Kernel for device 'meta'")
-    if isinstance(declaration, Backend) and declaration.name in _TORCH_BACKENDS:
+    if isinstance(declaration, Backend) and re.fullmatch(_TORCH_BACKENDS, declaration.name):
         raise PluginError(f"{_label(declaration)}: torch has a backend of that name, so choose another")
 
 
@@ -64,7 +67,8 @@ def _wanted(name: str, value: object) -> str | None:
         listed = isinstance(value, Sequence) and all(isinstance(limit, Limit) for limit in value)
         return None if listed else "a tuple of Limits, or a function"
     if name == "needs" and value is not None:
-        return None if isinstance(value, TorchNeed) else "a TorchNeed"
+        numbered = isinstance(value, TorchNeed) and all(map(str.isdigit, str(value.version).split(".")))
+        return None if numbered else "a TorchNeed with a version such as '2.8'"
     return None
 
 

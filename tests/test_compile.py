@@ -71,10 +71,12 @@ def test_awkward_schemas_export(awkward):
 
 def test_the_cache_tag_follows_schemas_and_repairs(register, ns):
     tags = [torch.compiler.config.cache_key_tag]
-    for op in (Op(f"{ns}::f(Tensor x) -> ()"), Op(f"{ns}::f(Tensor x) -> ()", writes=("x",))):
-        with register(op):
+    for options in ({}, {"writes": ("x",)}, {"backward": abs}):
+        with register(Op(f"{ns}::f(Tensor x) -> Tensor", **options)):
             tags.append(torch.compiler.config.cache_key_tag)
-    assert len(set(tags)) == 3
+    assert len(set(tags)) == 4
+    with torch.compiler.config.patch(cache_key_tag="mine"):
+        assert torch.compiler.config.cache_key_tag == "mine" + tags[0]
     assert torch.compiler.config.cache_key_tag == tags[0]
 
 

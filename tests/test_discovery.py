@@ -26,7 +26,7 @@ BROKEN = {
     "undecorated": ("def opreg_ops(): return []", "lacks the decorator"),
     "badargument": (HEADER + "opreg_ops = hookimpl(lambda device: [])", "device"),
     "malformed": (HEADER + "opreg_ops = hookimpl(lambda: [Op('a::b(Tensor x')])", "malformed schema"),
-    "badtype": (scale_plugin("badtype").replace("float by", "float[ by]"), "malformed schema"),
+    "badtype": (scale_plugin("good").replace("float by", "float[ by]"), "malformed schema"),
     "impatient": (
         "import opreg; opreg.get_op('good::scale')",
         "no op exists while plugins are being imported",

@@ -2,6 +2,7 @@
 
 import pytest
 import torch
+from torch.utils.flop_counter import FlopCounterMode
 
 import opreg
 from opreg_core import Kernel, Meta, Op
@@ -90,3 +91,25 @@ def test_a_leaf_that_requires_grad_is_not_written(ops):
     with torch.no_grad():
         ops.double_both(plain, leaf)
     assert leaf.item() == 2
+
+
+@pytest.mark.skipif(
+    not hasattr(torch.library, "get_kernel"), reason="this torch cannot wrap a transform's kernel"
+)
+def test_transforms_raise_instead_of_giving_zero(ops):
+    x = torch.tensor([1.0, 3.0])
+    with pytest.raises(opreg.OpregError, match=r"cannot differentiate .*::top"):
+        torch.func.grad(lambda x: ops.top(x)[0])(x)
+    with pytest.raises(opreg.OpregError, match=r"cannot differentiate .*::power"):
+        torch.func.jvp(ops.power, (x,), (x,))
+    assert torch.func.grad(lambda x: (x * ops.top(x.detach())[0]).sum())(x).tolist() == [3, 3]
+    assert torch.vmap(ops.power)(x[None]).tolist() == [[1, 9]]
+
+
+def test_a_write_under_a_dispatch_mode_is_noticed_by_autograd(ops):
+    weight, saved = torch.ones(1, requires_grad=True), torch.ones(1)
+    with FlopCounterMode(display=False):
+        loss = (weight * saved).sum()
+        ops.double_both(saved, torch.ones(1))
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        loss.backward()

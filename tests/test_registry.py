@@ -1,13 +1,14 @@
 """The user's API, on plugins that are registered by hand."""
 
 import gc
+import sys
 from types import SimpleNamespace
 
 import pytest
 import torch
 
 import opreg
-from opreg_core import Backend, Factory, Kernel, Limit, Meta, Op, TorchNeed, hookimpl
+from opreg_core import Backend, Factory, Kernel, Limit, Meta, Op, TorchNeed, Vendor, hookimpl
 from opreg_core.services import refusals
 from support.plugins import plugin_of
 
@@ -88,6 +89,8 @@ def test_a_misspelt_name_gets_a_suggestion(register, ns):
         (lambda ns: Kernel(f"{ns}::scale", "no colon", provider="p"), "'module:attribute'"),
         (lambda ns: Kernel(f"{ns}::scale", abs, provider="p", device="cuda:0"), "device type"),
         (lambda ns: Kernel(f"{ns}::scale", abs, provider="p", priority="high"), "priority must be a number"),
+        (lambda ns: Op(f"{ns}::bad() -> ()", needs=TorchNeed("two", "x")), "a version such as"),
+        (lambda ns: Backend("aot_ts", abs), "torch has a backend of that name"),
         (lambda ns: Backend("inductor", abs), "torch has a backend of that name"),
     ],
 )
@@ -159,3 +162,29 @@ def test_limits_see_defaults_and_public_names(register, ns):
     assert texts("a", "big2") == ["count is at most 3, but got 4"]
     assert texts("a", "Big2", 3) == texts("a", "Big1") == []
     assert texts("b", "Big1") == ["Big1 refuses 4"]
+
+
+@pytest.mark.parametrize("thing", ["opreg_atb.plugin", None, [Op("a::b() -> ()")]])
+def test_something_without_hooks_is_refused(thing):
+    with pytest.raises(opreg.OpregError, match="implements no hook"):
+        opreg.register_plugin(thing)
+
+
+def test_a_plugin_that_comes_back_runs_its_new_code(register, ns, monkeypatch):
+    register(*scale_op(ns))
+    for value in (1, 2):
+        monkeypatch.setitem(sys.modules, ns, SimpleNamespace(scale=lambda x, value=value: x * 0 + value))
+        with register(Kernel(f"{ns}::scale", f"{ns}:scale", provider="draft", priority=1)):
+            assert opreg.get_op(f"{ns}::scale")(torch.ones(1)).item() == value
+
+
+def test_an_op_without_tensors_runs_its_cpu_kernel(register, ns):
+    register(
+        Op(f"{ns}::make(int n) -> Tensor"), Kernel(f"{ns}::make", torch.ones, provider="p", device="cpu")
+    )
+    assert opreg.get_op(f"{ns}::make")(2).tolist() == [1, 1]
+
+
+def test_a_vendor_whose_parent_package_is_absent_is_absent(register, ns):
+    register(*scale_op(ns), Vendor(ns, module="no_such_parent.ops", load=abs, device="npu", cure="Buy it."))
+    assert "not installed" in str(opreg.explain(f"{ns}::scale", device="npu"))

@@ -4,6 +4,7 @@ import importlib
 import sys
 import textwrap
 import threading
+import time
 
 import pytest
 import torch
@@ -20,6 +21,7 @@ LIBRARY = """
     library.impl("shared", lambda x: x + 100, "CPU")
     torch.ops.{ns}.shared
     library.impl("shared", lambda x: x.new_empty(7), "Meta")
+    time.sleep(0.05)
     library.define("changed(Tensor x, int extra=0) -> Tensor")
     library.impl("changed", lambda x, extra=0: x + 100, "CPU")
 """
@@ -124,16 +126,21 @@ def test_sixteen_threads_use_the_namespace_first(install, declare, ns):
     declare()
     start, results = threading.Barrier(16), []
 
-    def use():
+    def use(delay):
         start.wait()
-        results.append(getattr(torch.ops, ns).newer(torch.empty(2, device="meta")).shape)
+        time.sleep(delay)
+        # The library touches this op as it loads; opreg's wrapper for it comes only afterwards.
+        shared = getattr(torch.ops, ns).shared
+        results.append(
+            torch._C._dispatch_has_kernel_for_dispatch_key(shared.default.name(), "CompositeExplicitAutograd")
+        )
 
-    threads = [threading.Thread(target=use) for _ in range(16)]
+    threads = [threading.Thread(target=use, args=(number * 0.01,)) for number in range(16)]
     for thread in threads:
         thread.start()
     for thread in threads:
         thread.join()
-    assert results == [(2,)] * 16
+    assert results == [True] * 16
 
 
 def test_an_absent_library_warns_once_or_raises_when_strict(declare, ns, module, monkeypatch):

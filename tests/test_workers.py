@@ -7,7 +7,7 @@ import pytest
 
 import opreg_atb
 import opreg_catlass
-from support.processes import run
+from support.processes import run, run_python
 
 SCRIPT = """
 import multiprocessing, sys
@@ -45,6 +45,26 @@ def script(tmp_path):
 @pytest.mark.parametrize("method", ["fork", "spawn"])
 def test_multiprocessing(script, method):
     assert run([sys.executable, script, method]).stdout.splitlines() == ["[0.0, 0.0, 3.0, 3.0]"] * 2
+
+
+def test_a_fork_while_another_thread_holds_the_registry():
+    code = """
+        import os, signal, threading, torch, opreg
+
+        def churn():
+            while True:
+                with opreg.prefer("portable"):
+                    pass
+
+        threading.Thread(target=churn, daemon=True).start()
+        for _ in range(4):
+            if os.fork() == 0:
+                signal.alarm(30)
+                os._exit(opreg.explain("catlass::basic_matmul").provider != "portable")
+            assert os.wait()[1] == 0
+        os._exit(0)
+    """
+    run_python(code)
 
 
 def test_torchrun_with_two_ranks(script):

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import inspect
+import re
 import sys
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from functools import cache
+from functools import cache, partial
 from typing import Any, TypeVar
 
 import torch
@@ -35,6 +36,7 @@ _C: Any = torch._C
 
 ANY_DEVICE = "CompositeExplicitAutograd"
 EXTENSION_DEVICE = "PrivateUse1"
+_TRANSFORMS = "FuncTorchDynamicLayerFrontMode"
 DYNAMO_REGISTRY = "torch._dynamo.backends.registry"
 INDUCTOR_CODEGEN = "torch._inductor.codegen.common"
 
@@ -45,6 +47,7 @@ below_autograd = _C._AutoDispatchBelowAutograd
 extension_device_name: Callable[[], str] = _C._get_privateuse1_backend_name
 
 _NO_KEYS = _C.DispatchKeySet(_C.DispatchKey.Undefined)
+writes_are_uncounted = partial(_C._dispatch_tls_is_dispatch_key_excluded, _C.DispatchKey.ADInplaceOrView)
 _DEFAULT_INCLUDED = _NO_KEYS.add(_C.DispatchKey.BackendSelect).add(_C.DispatchKey.ADInplaceOrView)
 
 
@@ -99,6 +102,19 @@ def define(library: Library, schema: str) -> None:
         torch._ops._refresh_packet(packet)
 
 
+def uncached_packet(namespace: str, name: str) -> object:
+    holder = getattr(torch.ops, namespace)
+    packet = type(holder).__getattr__(holder, name)
+    vars(holder).pop(name, None)
+    return packet
+
+
+def cache_packet(namespace: str, name: str, packet: Any) -> None:
+    if _C._jit_get_schemas_for_operator(f"{namespace}::{name}"):
+        torch._ops._refresh_packet(packet)
+        setattr(getattr(torch.ops, namespace), name, packet)
+
+
 def override(library: Library, name: str, kernel: Callable[..., Any], key: str) -> None:
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", message="(?s).*Overriding a previously registered kernel")
@@ -113,6 +129,22 @@ def native_kernel(name: str, key: str) -> Callable[..., Any] | None:
     kernel: Any = torch.library.get_kernel(name, key)
     keys = _C.DispatchKeySet(getattr(_C.DispatchKey, key))
     return lambda *args, **kwargs: kernel.call_boxed(keys, *args, **kwargs)
+
+
+def before_transforms(library: Library, name: str, check: Callable[..., None]) -> None:
+    """Run `check` on the arguments as torch.func's transforms see them. Other calls never reach this key."""
+    if not hasattr(torch.library, "get_kernel") or has_kernel(name, _TRANSFORMS):
+        return
+    transform: Any = _C._dispatch_get_computed_kernel_for_dispatch_key(
+        name, getattr(_C.DispatchKey, _TRANSFORMS)
+    )
+
+    def kernel(keys: Any, /, *args: Any, **kwargs: Any) -> Any:
+        check(*args, **kwargs)
+        return transform.call_boxed(keys, *args, **kwargs)
+
+    assert library.m is not None
+    library.m.impl(name, _TRANSFORMS, hide_from_dynamo(kernel), True)
 
 
 def register_fake(library: Library, name: str, function: Callable[..., Any]) -> None:
@@ -146,6 +178,13 @@ def set_traced_autograd(overload: Any, kernel: Callable[..., Any] | None) -> Non
     overload._dispatch_cache.clear()
     if kernel is not None:
         overload.py_impl(_C.DispatchKey.Autograd)(kernel)
+
+
+def is_differentiated_by_transform(tensor: torch.Tensor) -> bool:
+    if not _C._functorch.is_gradtrackingtensor(tensor):
+        return False
+    has_tangent = torch.autograd.forward_ad.unpack_dual(tensor).tangent is not None
+    return has_tangent or (tensor.requires_grad and torch.is_grad_enabled())
 
 
 def view_base(tensor: torch.Tensor) -> torch.Tensor:
@@ -194,11 +233,15 @@ def _autocast_keys() -> Any:
 
 
 def salt_compile_caches(salt: str) -> None:
-    """Append to the default cache tag: assigning the tag would reach one thread only."""
-    setting = vars(torch.compiler.config)["_config"]["cache_key_tag"]
-    for field in ("default", "env_value_default"):
-        if isinstance(tag := getattr(setting, field), str):
-            setattr(setting, field, tag.partition("+opreg-")[0] + (f"+opreg-{salt}" if salt else ""))
+    """Append to the cache tag as it is read: a stored value would be per thread, or lost to the user's own."""
+    config: Any = torch.compiler.config
+
+    def salted(module: Any) -> str:
+        tag = str(module.__getattr__("cache_key_tag"))
+        return re.sub(r"\+opreg-[0-9a-f]{16}", "", tag) + (f"+opreg-{salt}" if salt else "")
+
+    # Each config module has a class to itself.
+    type(config).cache_key_tag = property(salted)
 
 
 def dynamo_backends() -> tuple[dict[str, Any], dict[str, Any]]:

@@ -15,22 +15,23 @@ from opreg_core.binding.bound_op import BoundOp
 from opreg_core.binding.device_overrides import bind_device_overrides
 from opreg_core.binding.extensions import Undo, bind_backend, bind_shape_rules
 from opreg_core.binding.lookup import find_overload
-from opreg_core.binding.vendors import VendorGate
+from opreg_core.binding.vendors import Rebind, VendorGate
 from opreg_core.catalogue import Catalogue, Entry
 from opreg_core.declarations import Backend, DeviceOverrides, Meta
 from opreg_core.errors import PluginError
 from opreg_core.plugins import Plugin, PluginFault
 from opreg_core.schema import canonical, namespace_of
 from opreg_core.selection import VendorStanding
+from opreg_core.targets import Target, target_name
 
 # Also keeps each binder that has ops alive: torch drops the ops of a collected Library.
 _salts: dict[Binder, str] = {}
 
 
 class Binder:
-    def __init__(self, on_vendor_settled: Callable[[], None]) -> None:
+    def __init__(self, rebind: Rebind) -> None:
         self.ops: dict[str, BoundOp] = {}
-        self._on_vendor_settled = on_vendor_settled
+        self._rebind = rebind
         self._catalogue = Catalogue()
         self._gates: dict[str, VendorGate] = {}
         self._libraries: dict[tuple[Plugin, str], Library] = {}
@@ -112,7 +113,7 @@ class Binder:
         for namespace in vendors.keys() - self._gates.keys():
             entries = self._catalogue.entries
             names = [name for name in entries if namespace_of(name) == namespace and name not in self.ops]
-            self._gates[namespace] = VendorGate(vendors[namespace], names, self._on_vendor_settled)
+            self._gates[namespace] = VendorGate(vendors[namespace], names, self._rebind)
 
     def _bind_new(self) -> None:
         new: dict[Plugin, list[Entry]] = {}
@@ -185,7 +186,8 @@ class Binder:
     def _salt_compile_caches(self) -> None:
         """Inductor's disk cache sees neither schemas nor rules, and would serve a graph made under old ones."""
         facts = [
-            f"{entry.op.schema} {entry.op.writes} {entry.op.returns} {entry.plugin.version}"
+            f"{entry.op.schema} {entry.op.writes} {entry.op.returns} {entry.plugin.version} "
+            f"{_code_name(entry.op.backward)} {_code_name(entry.meta.declaration.target if entry.meta else None)}"
             for entry in self._catalogue.entries.values()
         ]
         facts += [f"{name} {sorted(rules)}" for name, rules in self._shape_rules().items()]
@@ -193,6 +195,10 @@ class Binder:
         if facts:
             _salts[self] = _digest([*facts, str(repair.VERSION)])
         _torch.salt_compile_caches(_digest(list(_salts.values())) if _salts else "")
+
+
+def _code_name(target: Target | None) -> str:
+    return "" if target is None else target_name(target)
 
 
 def _digest(facts: list[str]) -> str:

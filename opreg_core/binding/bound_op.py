@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import threading
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
@@ -12,43 +11,16 @@ from torch.library import Library
 
 from opreg_core.binding import _torch, gradients, repair
 from opreg_core.binding._torch import any_autocast_enabled, any_requires_grad
+from opreg_core.binding.cell import Cell, Function
 from opreg_core.binding.lookup import find_overload, load_target
 from opreg_core.catalogue import Entry
 from opreg_core.declarations import Kernel
 from opreg_core.errors import ArgumentError, NoKernelError, PluginError
 from opreg_core.fallback import report_fallback
+from opreg_core.plugins import Plugin
 from opreg_core.schema import namespace_of
 from opreg_core.selection import Candidate, Selection, VendorStanding, select
 from opreg_core.targets import Factory, Target
-
-Function = Callable[..., Any]
-
-_filling = threading.Lock()
-
-
-class Cell:
-    """Holds the function that a wrapper calls, and works it out at the first call after each reset."""
-
-    __slots__ = ("_choose", "_resets", "run")
-
-    def __init__(self, choose: Callable[[], Function]) -> None:
-        self._choose = choose
-        self._resets = 0
-        self.run: Function = self._first_call
-
-    def reset(self) -> None:
-        with _filling:
-            self._resets += 1
-            self.run = self._first_call
-
-    def _first_call(self, /, *args: Any, **kwargs: Any) -> Any:
-        resets = self._resets
-        # Choosing imports modules, so it happens outside the lock; doing it twice is harmless.
-        chosen = self._choose()
-        with _filling:
-            if resets == self._resets:
-                self.run = chosen
-        return chosen(*args, **kwargs)
 
 
 class BoundOp:
@@ -64,7 +36,7 @@ class BoundOp:
         self._adopted = adopted
         self._preferred: Sequence[str] = ()
         self._cells: dict[str, Cell] = {}
-        self._loaded: dict[str | Factory, Function] = {}
+        self._loaded: dict[tuple[Plugin, str | Factory], Function] = {}
         self._overrides: dict[str, Library] = {}
         self._native: dict[str, Function | None] = {}
         self._guarded: Any = None
@@ -77,10 +49,13 @@ class BoundOp:
         name = self.entry.name
         if self.left_to_vendor:
             return
+        takes_tensors = any("Tensor" in slot.type for slot in self.entry.schema.arguments)
         if not self._adopted:
             _torch.define(self._library, self.entry.op.schema)
         if not (self._adopted and self._vendor_has(_torch.ANY_DEVICE, "CompositeImplicitAutograd")):
-            self._library.impl(name, self._slot(_torch.ANY_DEVICE, None), _torch.ANY_DEVICE)
+            self._library.impl(
+                name, self._slot(_torch.ANY_DEVICE, None if takes_tensors else "cpu"), _torch.ANY_DEVICE
+            )
             if not self.vendor_has_meta:
                 self._cells["Meta"] = Cell(self._choose_meta)
                 _torch.register_fake(self._library, name, self._naming(self._cells["Meta"]))
@@ -94,8 +69,11 @@ class BoundOp:
             repair.bind_twin(entry, self._library, twin_library())
         if self._adopted and self._vendor_has("Autograd", "AutogradPrivateUse1"):
             return
+        gradients.guard_transforms(self._library, entry)
         if entry.op.backward is not None:
-            gradients.bind_backward(self._library, entry, partial(self._load, entry.op.backward, "backward"))
+            gradients.bind_backward(
+                self._library, entry, partial(self._load, entry.op.backward, "backward", entry.plugin)
+            )
         else:
             self._guarded = find_overload(entry.name)
             _torch.set_traced_autograd(self._guarded, gradients.traced_guard(entry, self._guarded))
@@ -103,6 +81,8 @@ class BoundOp:
     def update(self, entry: Entry, preferred: Sequence[str]) -> None:
         """Follow a change of kernels, meta or preference."""
         self.entry, self._preferred = entry, preferred
+        # A plugin that was undone may come back with new code under the same names.
+        self._loaded = {key: function for key, function in self._loaded.items() if key[0] in entry.plugins}
         if self.left_to_vendor:
             return
         devices = {owned.declaration.device for owned in entry.kernels}
@@ -121,7 +101,7 @@ class BoundOp:
             _torch.set_traced_autograd(self._guarded, None)
 
     def standalone(self, kernel: Kernel) -> Function:
-        return self._wrapper(Cell(partial(self._load, kernel.target, f"{kernel.provider} kernel")))
+        return self._wrapper(Cell(partial(self._load_kernel, kernel)))
 
     def _vendor_has(self, *keys: str) -> bool:
         return any(_torch.has_kernel(self.entry.name, key) for key in keys)
@@ -188,16 +168,18 @@ class BoundOp:
                 run = self._link(
                     candidate.kernel, candidate in selection.stand_ins, run, candidate is selection.chain[0]
                 )
+        if self.entry.written:
+            return gradients.counting_writes(self.entry, run, always=key == _torch.EXTENSION_DEVICE)
         return run
 
     def _link(self, kernel: Kernel, stands_in: bool, otherwise: Function, first: bool) -> Function:
         """A kernel in a chain. Only one that is sure to run is imported before it is needed."""
-        load = partial(self._load, kernel.target, f"{kernel.provider} kernel")
+        load = partial(self._load_kernel, kernel)
         if first and kernel.supports is None and not stands_in:
             return load()
 
         def run(*args: Any, **kwargs: Any) -> Any:
-            if kernel.supports is not None and not self._load(kernel.supports, "supports")(*args, **kwargs):
+            if kernel.supports is not None and not self._load_kernel(kernel, "supports")(*args, **kwargs):
                 return otherwise(*args, **kwargs)
             if stands_in:
                 self._report_stand_in(kernel)
@@ -230,7 +212,7 @@ class BoundOp:
         if unavailable := entry.unavailable:
             raise NoKernelError(f"{entry.label} is unavailable: {unavailable}.")
         if entry.meta is not None:
-            return self._load(entry.meta.declaration.target, "meta")
+            return self._load(entry.meta.declaration.target, "meta", entry.meta.plugin)
         if None in entry.returned:
             raise PluginError(
                 f"{entry.label} has no meta function, so it cannot be traced or compiled. "
@@ -240,14 +222,16 @@ class BoundOp:
             entry.schema.by_name(args, kwargs).get(str(alias)) for alias in entry.returned
         )
 
-    def _load(self, target: Target, role: str) -> Function:
+    def _load_kernel(self, kernel: Kernel, part: str = "target") -> Function:
+        owner = next((owned.plugin for owned in self.entry.kernels if owned.declaration is kernel), None)
+        role = f"{kernel.provider} kernel" if part == "target" else f"{kernel.provider} kernel's {part}"
+        return self._load(getattr(kernel, part), role, owner or self.entry.plugin)
+
+    def _load(self, target: Target, role: str, owner: Plugin) -> Function:
         if not isinstance(target, str | Factory):
             return target
-        if target not in self._loaded:
-            entry = self.entry
-            declarers = [
-                owned.plugin for owned in entry.kernels if target in vars(owned.declaration).values()
-            ]
-            plugin = entry.meta.plugin if role == "meta" and entry.meta else [*declarers, entry.plugin][0]
-            self._loaded[target] = load_target(target, f"the {role} of {entry.name} from plugin {plugin}")
-        return self._loaded[target]
+        if (owner, target) not in self._loaded:
+            self._loaded[owner, target] = load_target(
+                target, f"the {role} of {self.entry.name} from plugin {owner}"
+            )
+        return self._loaded[owner, target]

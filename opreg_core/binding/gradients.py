@@ -70,6 +70,35 @@ def traced_guard(entry: Entry, overload: Any) -> Callable[..., Any]:
     return kernel
 
 
+def guard_transforms(library: Library, entry: Entry) -> None:
+    """torch.func unwraps tensors before a kernel sees them, and would take the op for a constant."""
+
+    def check(*args: Any, **kwargs: Any) -> None:
+        for tensor in _tensors((args, kwargs)):
+            differentiated = _torch.is_differentiated_by_transform(tensor)
+            if differentiated and (entry.op.backward is None or not tensor.requires_grad):
+                raise NoBackwardError(f"torch.func cannot differentiate {entry.label}. Detach its inputs.")
+
+    _torch.before_transforms(library, entry.name, check)
+
+
+def counting_writes(entry: Entry, kernel: Callable[..., Any], *, always: bool) -> Callable[..., Any]:
+    """Autograd notices an overwritten tensor by its version, which writes under a dispatch mode do not raise.
+
+    Nor do those of a kernel that works on another device's view of the memory, hence `always`.
+    """
+    written = entry.written
+
+    def run(*args: Any, **kwargs: Any) -> Any:
+        result = kernel(*args, **kwargs)
+        if always or _torch.writes_are_uncounted():
+            arguments = entry.schema.by_name(args, kwargs)
+            torch.autograd.graph.increment_version(_tensors([arguments.get(name) for name in written]))
+        return result
+
+    return run
+
+
 def run_without_backward(
     entry: Entry, kernel: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]
 ) -> Any:

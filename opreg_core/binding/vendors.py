@@ -5,10 +5,12 @@ from __future__ import annotations
 import sys
 import threading
 from collections.abc import Callable
+from contextlib import AbstractContextManager
+from functools import partial
 from importlib.machinery import ModuleSpec
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Literal, NoReturn
+from typing import Literal, NamedTuple
 
 import torch
 
@@ -16,42 +18,51 @@ from opreg_core.binding import _torch, repair
 from opreg_core.catalogue import Catalogue, Entry
 from opreg_core.declarations import Vendor
 from opreg_core.errors import LoadError, chain_text
-from opreg_core.import_hooks import Watch, is_importing
+from opreg_core.import_hooks import Watch, importing_thread, is_importing
 from opreg_core.schema import parse
 from opreg_core.selection import VendorStanding
 from opreg_core.targets import resolve
 
 
+class Rebind(NamedTuple):
+    """How a gate has its namespace bound: it calls `run` while it holds the registry's `lock`."""
+
+    lock: AbstractContextManager[object]
+    run: Callable[[], None]
+
+
 class VendorGate:
     """Holds a namespace back while its library is installed but not loaded."""
 
-    def __init__(self, vendor: Vendor, names: list[str], on_settled: Callable[[], None]) -> None:
+    def __init__(self, vendor: Vendor, names: list[str], rebind: Rebind) -> None:
         self.vendor = vendor
         self.state: Literal["pending", "loaded", "absent", "failed"] = "pending"
         self._names = names
-        self._on_settled = on_settled
+        self._rebind = rebind
         self._error: BaseException | None = None
         self._lock = threading.Lock()
         # The threads that are loading the library, and so may touch its namespace freely.
         self._opener: int | None = None
-        self._importer = threading.get_ident() if is_importing(vendor.module) else None
+        self._importer = importing_thread(vendor.module)
         self._watch = Watch(vendor.module, before=self._before_import, after=self._after_import)
-        self._hooked = [vendor.namespace, repair.twin_namespace(vendor.namespace)]
+        self._hooked: list[str] = []
+        self._withheld: dict[tuple[str, str], object] = {}
 
         if self._importer is None and self._library_is_in():
             self.state = "loaded"
             return
         self._watch.start()
-        if sys.modules.get(vendor.module) is None and find_spec(vendor.module) is None:
+        if not _is_installed(vendor.module):
             self.state = "absent"
             return
+        self._hooked = [vendor.namespace, repair.twin_namespace(vendor.namespace)]
         for namespace in self._hooked:
-            vars(getattr(torch.ops, namespace))["__getattr__"] = self._first_use
+            vars(getattr(torch.ops, namespace))["__getattr__"] = partial(self._first_use, namespace)
 
     @_torch.hide_from_dynamo
     def open(self) -> None:
         """Load the library, if that is still to do, and wait until the namespace is bound."""
-        if threading.get_ident() not in (self._opener, self._importer):
+        if self._hooked and not self._is_loading_here():
             with self._lock:
                 self._settle()
 
@@ -78,18 +89,25 @@ class VendorGate:
             return VendorStanding(vendor, cause, f"Install a newer {vendor.module}.")
         return VendorStanding(vendor)
 
+    def _is_loading_here(self) -> bool:
+        return threading.get_ident() in (self._opener, self._importer)
+
     def _library_is_in(self) -> bool:
         return any(_torch.defined_schema(name) for name in self._names)
 
     def _settle(self) -> None:
-        if self.state != "pending":
+        if not self._hooked:
             return
         self._opener = threading.get_ident()
         try:
             with _torch.outside_any_trace():
-                self._load()
-                self._on_settled()
-            self._unhook()
+                if self.state == "pending":
+                    self._load()
+                # One step under the lock, or another thread's rebind could come to wait on this gate.
+                with self._rebind.lock:
+                    self.state = "failed" if self._error else "loaded"
+                    self._rebind.run()
+                    self._unhook()
         finally:
             self._opener = None
 
@@ -100,20 +118,25 @@ class VendorGate:
         except (Exception, SystemExit) as error:
             # A library that got as far as defining its ops owns them, whatever failed afterwards.
             self._error = None if self._library_is_in() else error
-        self.state = "failed" if self._error else "loaded"
 
     @_torch.hide_from_dynamo
-    def _first_use(self, name: str) -> NoReturn:
-        if not (name.startswith("__") and name.endswith("__")):
+    def _first_use(self, namespace: str, name: str) -> object:
+        if name.startswith("__") and name.endswith("__"):
+            raise AttributeError(name)
+        if not self._is_loading_here():
             self.open()
-        # Python now asks the namespace's own __getattr__, which finds the op.
-        raise AttributeError(name)
+            return getattr(getattr(torch.ops, namespace), name)
+        # An op that torch had cached would let other threads past this hook before it is bound.
+        if (namespace, name) not in self._withheld:
+            self._withheld[namespace, name] = _torch.uncached_packet(namespace, name)
+        return self._withheld[namespace, name]
 
     def _unhook(self) -> None:
+        for (namespace, name), packet in self._withheld.items():
+            _torch.cache_packet(namespace, name, packet)
         for namespace in self._hooked:
-            attributes = vars(getattr(torch.ops, namespace))
-            if attributes.get("__getattr__") == self._first_use:
-                del attributes["__getattr__"]
+            vars(getattr(torch.ops, namespace)).pop("__getattr__", None)
+        self._hooked, self._withheld = [], {}
 
     def _before_import(self, spec: ModuleSpec) -> None:
         if self.state in ("absent", "failed") and _ships_native_code(spec):
@@ -132,6 +155,12 @@ class VendorGate:
                 self._settle()
             finally:
                 self._lock.release()
+
+
+def _is_installed(module: str) -> bool:
+    # Only the top package is looked for, because finding a submodule would import its parents.
+    package = module.partition(".")[0]
+    return sys.modules.get(package) is not None or (bool(package) and find_spec(package) is not None)
 
 
 def _ships_native_code(spec: ModuleSpec) -> bool:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 from opreg_atb.attention import declarations as attention
 from opreg_atb.cache import declarations as cache
 from opreg_atb.doctor import CHECKS
@@ -10,7 +12,7 @@ from opreg_atb.mla import declarations as mla
 from opreg_atb.quant import declarations as quant
 from opreg_atb.rotary import declarations as rotary
 from opreg_atb.routing import declarations as routing
-from opreg_atb.vendor import CURES, VENDORS
+from opreg_atb.vendor import CURES, OPS_WITH_METAS, VENDORS
 from opreg_core import Check, Cure, Kernel, Meta, Op, Vendor, hookimpl
 
 _FAMILIES = (attention, cache, linear, mla, quant, rotary, routing)
@@ -28,7 +30,8 @@ def opreg_kernels() -> list[Kernel]:
 
 @hookimpl
 def opreg_metas() -> list[Meta]:
-    return [meta for family in _FAMILIES for meta in family.METAS]
+    metas = [meta for family in _FAMILIES for meta in family.METAS]
+    return metas + [replace(meta, device="cpu") for meta in metas if meta.op in OPS_WITH_METAS]
 
 
 @hookimpl

@@ -11,6 +11,16 @@ _SOURCE_CANN = "source /usr/local/Ascend/ascend-toolkit/set_env.sh"
 _SOURCE_NNAL = "source /usr/local/Ascend/nnal/atb/set_env.sh"
 _NOT_FOUND = r"\.so[.\d]*: cannot open shared object file"
 
+# torch_npu's metas for these stay in place, but they describe its kernels and can differ from the portable
+# ones (the dtype of lse, for one). So ours are also declared as rules for CPU tensors.
+OPS_WITH_METAS = (
+    "atb::npu_fused_add_topk_div",
+    "atb::npu_mla_preprocess",
+    "atb::npu_multi_head_latent_attention",
+    "atb::npu_multi_head_latent_attention.lse",
+    "atb::npu_self_attention_prefix_encoder",
+)
+
 
 def load_library() -> None:
     """torch_npu imports even when the library does not load, and keeps the error for its first use."""

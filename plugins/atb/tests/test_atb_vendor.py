@@ -83,6 +83,8 @@ def test_our_declarations_match_the_wheel_and_its_functions_compile(torch_npu_in
         from torch.utils._pytree import tree_leaves, tree_map_only
         from opreg_core.services import catalogue
         from opreg_core.targets import resolve
+        from opreg_atb.vendor import OPS_WITH_METAS
+        from torch._subclasses.fake_tensor import FakeTensorMode
 
         entries = {name: entry for name, entry in catalogue().entries.items() if name.startswith("atb::")}
         theirs = {str(schema) for schema in torch._C._jit_get_all_schemas() if schema.name.startswith("atb::")}
@@ -115,7 +117,13 @@ def test_our_declarations_match_the_wheel_and_its_functions_compile(torch_npu_in
                     theirs = outline(opreg.get_op(name)(*args, **kwargs))
                     assert ours == theirs, (name, sample.name, ours, theirs)
                     compared.add(name)
-        assert len(compared) == 5
+        assert compared == set(OPS_WITH_METAS)
+
+        # Where the two differ, a CPU tensor must get the meta of the kernel that will run on it.
+        lse = first_sample("atb::npu_multi_head_latent_attention.lse")
+        with FakeTensorMode() as mode:
+            args, kwargs = tree_map_only(torch.Tensor, mode.from_tensor, (lse.args[:9], lse.kwargs))
+            assert torch.ops.atb.npu_multi_head_latent_attention(*args, False, **kwargs)[1] is None
     """
     run_python(code, env=torch_npu_install().env)
 
