@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 @click.command()
 @click.argument("pattern")
-@click.option("--device", default="cpu", show_default=True, help="Where the samples run.")
+@click.option("--device", metavar="DEVICE", default="cpu", show_default=True, help="Where the samples run.")
 @click.option(
     "--seconds",
     type=click.FloatRange(0, 3600, min_open=True),

@@ -15,7 +15,9 @@ from opreg_core.verification.matching import one_op
 
 @click.command()
 @click.argument("op")
-@click.option("--device", default="cpu", show_default=True, help="The device of the op's arguments.")
+@click.option(
+    "--device", metavar="DEVICE", default="cpu", show_default=True, help="The device of the op's arguments."
+)
 @output.json_option
 def explain(op: str, device: str, as_json: bool) -> None:
     """Say which provider runs OP on a device, and why each other one does not.

@@ -12,6 +12,7 @@ import click
 from opreg_core import queries, settings
 from opreg_core.catalogue import Catalogue, Entry
 from opreg_core.cli import output
+from opreg_core.cli.doc_text import summary
 from opreg_core.collection import HOOKS
 from opreg_core.declarations import Backend
 from opreg_core.registry import default_registry
@@ -106,11 +107,6 @@ def warn_of_failed_plugins(catalogue: Catalogue) -> None:
         output.warn(message)
     if settings.is_strict() and any(plugin.state == "failed" for plugin in catalogue.plugins):
         raise click.exceptions.Exit(1)
-
-
-def summary(doc: str) -> str:
-    """A doc's first paragraph, on one line."""
-    return " ".join(cleandoc(doc).partition("\n\n")[0].split())
 
 
 def _op_facts(catalogue: Catalogue, entries: list[Entry]) -> dict[str, Any]:

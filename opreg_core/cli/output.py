@@ -7,10 +7,12 @@ wrap under their own indent. In a pipe they stay whole and unstyled, so that `gr
 from __future__ import annotations
 
 import dataclasses
+import functools
 import re
 import sys
 from collections.abc import Callable, Iterable, Sequence
-from typing import TYPE_CHECKING, Any, NoReturn, TypeAlias, TypeVar
+from contextlib import redirect_stdout
+from typing import TYPE_CHECKING, Any, NoReturn, TypeAlias
 
 import click
 
@@ -19,29 +21,31 @@ from opreg_core.registry import default_registry
 if TYPE_CHECKING:
     from rich.console import Console
 
-F = TypeVar("F", bound=Callable[..., Any])
-
 # Plain text, or text and its rich style.
 Span: TypeAlias = str | tuple[str, str]
 
 GOOD, BAD, NOTICE, HEADING, QUIET = "green", "bold red", "yellow", "bold", "dim"
 
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
-_JSON_WANTED = "opreg.json"
+_JSON_STREAM = "opreg.json"
 _GAP = "  "
 # A table's last column gets a line of its own rather than less room than this.
 _NARROWEST = 24
 
 
-def json_option(command: F) -> F:
-    """Add `--json`, which the command receives as `as_json`. An error is then printed as JSON too."""
+def json_option(command: Callable[..., object]) -> Callable[..., object]:
+    """Add `--json`, which the command receives as `as_json`. Only `print_json` then reaches stdout."""
 
-    def remember(ctx: click.Context, parameter: click.Parameter, wanted: bool) -> bool:
-        ctx.meta[_JSON_WANTED] = wanted
-        return wanted
+    @click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+    @functools.wraps(command)
+    def run(*args: Any, as_json: bool, **kwargs: Any) -> object:
+        if as_json:
+            click.get_current_context().meta[_JSON_STREAM] = sys.stdout
+        # Whatever a plugin or a kernel prints would spoil the JSON.
+        with redirect_stdout(sys.stderr if as_json else sys.stdout):
+            return command(*args, as_json=as_json, **kwargs)
 
-    option = click.option("--json", "as_json", is_flag=True, callback=remember, help="Print JSON.")
-    return option(command)
+    return run
 
 
 def print_json(data: object) -> None:
@@ -51,7 +55,9 @@ def print_json(data: object) -> None:
     def plain(value: Any) -> object:
         return dataclasses.asdict(value) if dataclasses.is_dataclass(type(value)) else str(value)
 
-    click.echo(json.dumps(data, indent=2, default=plain))
+    click.echo(
+        json.dumps(data, indent=2, default=plain), file=click.get_current_context().meta.get(_JSON_STREAM)
+    )
 
 
 def console(*, stderr: bool = False) -> Console:
@@ -112,7 +118,7 @@ def warn(message: str) -> None:
 
 def fail(message: str) -> NoReturn:
     """End the command with status 1. Raising an `OpregError` has the same effect."""
-    if click.get_current_context().meta.get(_JSON_WANTED):
+    if _JSON_STREAM in click.get_current_context().meta:
         print_json({"error": message})
     say(("Error: ", BAD), message, hang=2, stderr=True)
     raise click.exceptions.Exit(1)

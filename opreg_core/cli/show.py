@@ -10,6 +10,7 @@ import click
 from opreg_core import queries
 from opreg_core.catalogue import Entry
 from opreg_core.cli import output
+from opreg_core.cli.doc_text import is_item, paragraphs
 from opreg_core.limits import listed_limits
 from opreg_core.registry import default_registry
 from opreg_core.reports import Description
@@ -31,9 +32,10 @@ def show(op: str, as_json: bool) -> None:
         output.print_json(asdict(description) | {"overloads": [_facts(entry) for entry in entries]})
         return
     output.say((description.name, output.HEADING), f", from plugin {description.plugin}")
-    if description.doc:
+    for paragraph in paragraphs(description.doc):
         output.say()
-        output.say(description.doc)
+        for line in paragraph:
+            output.say(line, hang=2 * is_item(line))
     _section("Unavailable", [description.unavailable] if description.unavailable else [])
     _section("Schemas" if len(entries) > 1 else "Schema", description.schemas)
     _section("Notes", list(dict.fromkeys(note for entry in entries for note in notes(entry))))

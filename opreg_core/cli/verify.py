@@ -35,7 +35,7 @@ class _WithChecks(click.Command):
 
 @click.command(cls=_WithChecks)
 @click.argument("pattern", default="*")
-@click.option("--device", default="cpu", show_default=True, help="Where the samples run.")
+@click.option("--device", metavar="DEVICE", default="cpu", show_default=True, help="Where the samples run.")
 @click.option("--plugin", metavar="NAME", help="Check only this plugin's ops.")
 @click.option(
     "--check",
@@ -85,7 +85,9 @@ def verify(
         )
     ok = report.ok and not (fail_unchecked and report.with_status("unchecked"))
     if as_json:
-        output.print_json({"ok": ok, "counts": report.counts, **asdict(report)})
+        output.print_json(
+            {"ok": ok, "counts": report.counts, "idle_providers": report.idle_providers, **asdict(report)}
+        )
     else:
         _print(report, verbose)
         output.say(("OK", output.GOOD) if ok else ("FAILED", output.BAD), f": {report.summary}", hang=2)
@@ -122,6 +124,8 @@ def _print(report: Report, verbose: bool) -> None:
 def _samples_text(op: OpResult) -> str:
     samples = {result.sample for result in op.checks} - {None}
     ran = {result.sample for result in op.checks if result.status != "skipped"} - {None}
+    if not samples:
+        return ""
     return ("" if ran == samples else f"{len(ran)} of ") + output.count(len(samples), "sample")
 
 

@@ -38,7 +38,7 @@ class DirtyMemory(TorchDispatchMode):
     """Runs `kernel` for `op`, and hands each tensor that it allocates to `soil` first."""
 
     def __init__(self, op: Any, kernel: Callable[..., Any], soil: Callable[[torch.Tensor], None]) -> None:
-        super().__init__()
+        super().__init__()  # type: ignore[no-untyped-call]
         self._op, self._kernel, self._soil = op, kernel, soil
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:

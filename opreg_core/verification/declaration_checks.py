@@ -36,7 +36,8 @@ def check_targets(subject: Subject) -> None:
         raise Fault("no plugin declares a kernel for it")
     if entry.unavailable:
         return
-    needed, elsewhere = [], []
+    needed: list[str] = []
+    elsewhere: list[str] = []
     for role, target, device in _targets(entry):
         try:
             load_target(target, f"the {role}")

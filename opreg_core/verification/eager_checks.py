@@ -54,7 +54,8 @@ def check_provider(trial: Trial, provider: str) -> None:
 
 def check_backward(trial: Trial) -> None:
     kernel = trial.candidate(trial.reference, CPU).kernel
-    assert kernel is not None, "a vendor's kernel is no reference"
+    if kernel is None:
+        raise Skip("autograd cannot follow a native kernel")
     bare = trial.bare_kernel(kernel)
 
     def through_autograd(*args: Any, **kwargs: Any) -> Any:

@@ -111,7 +111,7 @@ def _traces(check: str, variant: str | None) -> bool:
 
 
 def _leave_untraced() -> None:
-    raise Skip("a run of many ops traces one sample of each; a thorough run traces all")
+    raise Skip("a run of many ops traces one forward call of each, unless it is thorough")
 
 
 def _steps(trial: Trial, plan: Plan, providers: list[str]) -> Iterator[Step]:
@@ -138,7 +138,11 @@ def _steps(trial: Trial, plan: Plan, providers: list[str]) -> Iterator[Step]:
         yield "backward", None, partial(eager_checks.check_backward, trial)
     if "opcheck" in wanted:
         for part in traced_checks.opcheck_parts(trial):
-            yield "opcheck", part, partial(traced_checks.check_opcheck, trial, part)
+            yield (
+                "opcheck",
+                part,
+                partial(traced_checks.check_opcheck, trial, part, trace_backward=plan.thorough),
+            )
     for name in ("compile", "dynamic"):
         for backend in plan.backends if name in plan.checks else ["aot_eager"] * (name in wanted):
             yield (

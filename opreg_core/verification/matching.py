@@ -61,26 +61,21 @@ def _no_match(catalogue: Catalogue, pattern: str) -> Exception:
             return UnknownOpError(
                 f"No op matches {pattern!r}: plugin {plugin} is disabled by OPREG_DISABLE or OPREG_PLUGINS."
             )
-    from difflib import get_close_matches
-
-    names = {*catalogue.packets, *catalogue.entries}
-    wider = f"*{pattern.strip('*')}*"
-    if catalogue.names(wider):
-        hint = f" Try {wider!r}."
-    elif "::" in pattern and (namespace := namespace_of(pattern)) not in (
-        known := set(map(namespace_of, names))
-    ):
-        hint = did_you_mean(
-            pattern, {pattern.replace(namespace, near, 1) for near in get_close_matches(namespace, known)}
-        )
-        hint = hint or did_you_mean(pattern, names)
-    elif "::" in pattern:
-        hint = did_you_mean(canonical(pattern), names)
-    else:
-        hint = did_you_mean(pattern, {part for name in names for part in name.split("::")})
     failed = ", ".join(plugin.name for plugin in absent if plugin.state == "failed")
     blame = f" It may belong to a plugin that failed ({failed}); see `opreg plugins`." if failed else ""
-    return UnknownOpError(f"No op matches {pattern!r}.{hint}{blame}")
+    return UnknownOpError(f"No op matches {pattern!r}.{_hint(catalogue, pattern)}{blame}")
+
+
+def _hint(catalogue: Catalogue, pattern: str) -> str:
+    wider = f"*{pattern.strip('*')}*"
+    if catalogue.names(wider):
+        return f" Try {wider!r}."
+    names = {*catalogue.packets, *catalogue.entries}
+    _, qualified, local = pattern.rpartition("::")
+    if not qualified:
+        return did_you_mean(pattern, {part for name in names for part in name.split("::")})
+    elsewhere = {f"{namespace_of(name)}::{local}" for name in catalogue.names(local)}
+    return did_you_mean(pattern, elsewhere) or did_you_mean(canonical(pattern), names)
 
 
 def _require_plugin(catalogue: Catalogue, name: str) -> None:

@@ -27,7 +27,7 @@ OPTIONAL_CHECKS = {
 CHECKS = DEFAULT_CHECKS | OPTIONAL_CHECKS
 DEFAULT_BACKENDS = ("aot_eager",)
 
-# Tracing is nearly all of a run's time, so a run of more overloads than this traces one sample of each.
+# Tracing is nearly all of a run's time, so a run of more overloads than this traces one forward call of each.
 FEW_OVERLOADS = 20
 
 Names = str | Iterable[str] | None

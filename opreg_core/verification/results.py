@@ -81,7 +81,15 @@ class Report:
         overloads = f"{len(self.ops)} overload{'s' * (len(self.ops) != 1)}"
         broken = len(self.plugin_errors)
         plugins = f"; {broken} plugin{'s' * (broken != 1)} failed to load" if broken else ""
-        return f"{overloads} on {place}: {counts or 'nothing to check'}{plugins}"
+        idle = f"; never ran: {', '.join(self.idle_providers)}" if self.idle_providers else ""
+        return f"{overloads} on {place}: {counts or 'nothing to check'}{idle}{plugins}"
+
+    @property
+    def idle_providers(self) -> list[str]:
+        """Those meant for the device that ran no sample at all, such as a vendor whose library is missing."""
+        runs = [result for op in self.ops for result in op.checks if result.check == "run"]
+        ran = {result.variant for result in runs if result.status != "skipped"}
+        return sorted({str(result.variant) for result in runs if result.variant not in ran})
 
     def __repr__(self) -> str:
         noted = [op for op in self.ops if op.status != "passed" or op.with_status("warning")]

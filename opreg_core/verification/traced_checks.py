@@ -41,11 +41,11 @@ def opcheck_parts(trial: Trial) -> list[str]:
     return [SCHEMA, FAKE, AOT] + [AUTOGRAD] * (trial.entry.op.backward is not None)
 
 
-def check_opcheck(trial: Trial, part: str) -> None:
+def check_opcheck(trial: Trial, part: str, *, trace_backward: bool) -> None:
     if obstacle := opcheck_obstacle(trial, part):
         raise Skip(f"{obstacle}; the {STAND_INS[part]} check stands in")
     call = trial.fresh()
-    if part in (AUTOGRAD, AOT) and trial.entry.op.backward is not None:
+    if part == AUTOGRAD or (part == AOT and trace_backward and trial.entry.op.backward is not None):
         try:
             differentiable(call)
         except Skip:

@@ -9,7 +9,7 @@ from opreg_core.verification import _torch
 from opreg_core.verification.calls import Argument, Call, copy_to, each_result, memory_bytes
 from opreg_core.verification.devices import CPU
 from opreg_core.verification.trial import Trial
-from opreg_core.verification.verdicts import Fault
+from opreg_core.verification.verdicts import Fault, Suspicion
 
 
 def check_writes(trial: Trial, provider: str) -> None:
@@ -19,8 +19,10 @@ def check_writes(trial: Trial, provider: str) -> None:
             raise Fault(
                 f"it changed the shape or the strides of {argument.label}, which a trace cannot follow"
             )
+    changed = False
     for buffer in {id(argument.buffer): argument.buffer for argument in call.tensors}.values():
         stray = memory_bytes(copy_to(buffer.copy, CPU)) != memory_bytes(buffer.original)[: buffer.copy.nbytes]
+        changed |= bool(stray.any())
         sharers = [argument for argument in call.tensors if argument.buffer is buffer]
         for argument in sharers:
             if argument.name in trial.entry.written:
@@ -36,6 +38,10 @@ def check_writes(trial: Trial, provider: str) -> None:
                 f"it wrote outside {sharers[0].label}, into the memory between or around its elements"
             )
     _check_aliases(call)
+    if not changed and trial.entry.written and None not in trial.entry.returned:
+        raise Suspicion(
+            "its only effect is to write, but no argument changed: the kernel or the sample is idle"
+        )
 
 
 def _check_aliases(call: Call) -> None:

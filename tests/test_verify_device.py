@@ -1,0 +1,103 @@
+"""`opreg verify` on a device with a chip: the simulated npu."""
+
+import json
+
+import pytest
+import torch
+
+from support.command import OPREG
+from support.plugins import install_fake
+from support.processes import run
+
+pytestmark = pytest.mark.skipif(torch.__version__ < (2, 13), reason="the simulator needs torch 2.13")
+
+PLUGIN = """
+    from opreg_core import Kernel, Limit, Meta, Op, Sample, hookimpl
+
+    def samples():
+        import torch
+        yield Sample((torch.ones(4), torch.tensor([2])), name="short")
+        yield Sample((torch.ones(18)[::2], torch.tensor([2])), name="long")
+
+    def scale(x, by):
+        assert by.device.type == "cpu"
+        return (x * by.item()).contiguous()
+
+    LIMITS = {
+        "limited": [Limit("x has at most 8 values", lambda call: len(call.x) <= 8)],
+        "never": lambda chip, x, by: [f"{chip} is shy"],
+        "absent": [Limit("the chip is a 310P", unless_on=["Ascend310P*"])],
+        "wrong": [],
+    }
+
+    @hookimpl
+    def opreg_ops():
+        return [
+            Op(f"chip::{name}(Tensor x, Tensor by) -> Tensor", samples=samples, limits=limits, host_args=["by"])
+            for name, limits in LIMITS.items()
+        ]
+
+    @hookimpl
+    def opreg_kernels():
+        yield Kernel("chip::wrong", lambda x, by: scale(x, by + 1), provider="native", device="npu")
+        yield from (Kernel(f"chip::{name}", scale, provider="portable") for name in LIMITS)
+
+    @hookimpl
+    def opreg_metas():
+        return [Meta(f"chip::{name}", lambda x, by: x.new_empty(x.shape)) for name in LIMITS]
+"""
+
+
+def verify_on(chip, *arguments, **options):
+    command = [
+        *OPREG,
+        "simulate",
+        "--chip",
+        chip,
+        *OPREG[1:],
+        "verify",
+        "--device",
+        "npu",
+        "--json",
+        *arguments,
+    ]
+    result = run(command, check=False, timeout=1800, **options)
+    assert result.stdout, result.stderr
+    report = json.loads(result.stdout)
+    assert result.returncode == (0 if report["ok"] else 1)
+    return report
+
+
+def with_status(op, status):
+    return [(one["check"], one["variant"], one["sample"]) for one in op["checks"] if one["status"] == status]
+
+
+def test_limits_absent_ops_host_arguments_and_a_wrong_device_kernel(tmp_path):
+    install_fake(tmp_path, "chip", PLUGIN)
+    report = verify_on("Ascend910B4", "chip::*", path=[tmp_path])
+    absent, limited, never, wrong = report["ops"]
+    assert report["chip"] == "Ascend910B4"
+    assert (absent["status"], absent["reason"]) == (
+        "unavailable",
+        "Ascend910B4 does not have it: the chip is a 310P",
+    )
+    assert never["status"] == "unchecked" and "Ascend910B4 is shy" in never["reason"]
+
+    assert limited["status"] == "passed", limited
+    assert with_status(limited, "skipped") == [("limits", None, "long")]
+    assert limited["checks"][-1]["detail"] == "beyond a limit of Ascend910B4: x has at most 8 values"
+    compared = {("providers", provider, "short") for provider in ("sim", "portable")}
+    assert compared | {("compile", "aot_eager", "short")} <= set(with_status(limited, "passed"))
+
+    assert with_status(wrong, "failed") == [("providers", "native", sample) for sample in ("short", "long")]
+
+
+@pytest.mark.exhaustive
+def test_every_op_passes_on_each_chip_that_has_it():
+    passed, names = set(), set()
+    for chip in ("Ascend910B4", "Ascend950PR_9599", "Ascend310P3"):
+        report = verify_on(chip)
+        assert report["ok"], [op for op in report["ops"] if op["status"] == "failed"]
+        passed |= {op["op"] for op in report["ops"] if op["status"] == "passed"}
+        names |= {op["op"] for op in report["ops"] if "came with torch" not in op["reason"]}
+    assert passed == names
