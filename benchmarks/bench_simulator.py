@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from functools import partial
 
 import torch
@@ -70,19 +71,28 @@ class Block(nn.Module):
         return x + self.down(F.silu(gate) * up)
 
 
-def overhead(name: str, ours: Call, peer: Call) -> Figure:
-    on_npu, on_cpu = seconds_per_call(ours, peer)
-    detail = f"{duration(on_npu)} / {duration(on_cpu)}"
-    return Figure(name, (on_npu - on_cpu) * 1e6, at_most=OVERHEAD_MICROSECONDS, unit="µs", detail=detail)
+def overheads(calls: Callable[[str], dict[str, Call]], note: str = "") -> Iterator[Figure]:
+    peers = calls("cpu")
+    for name, call in calls("npu").items():
+        on_npu, on_cpu = seconds_per_call(call, peers[name])
+        yield Figure(
+            f"simulator: overhead of {name}{note}",
+            (on_npu - on_cpu) * 1e6,
+            at_most=OVERHEAD_MICROSECONDS,
+            unit="µs",
+            detail=f"{duration(on_npu)} / {duration(on_cpu)}",
+        )
 
 
 def measure() -> Iterator[Figure]:
-    opreg_sim.enable()
+    opreg_sim.enable(limits=False)
     torch.manual_seed(0)
-    for calls in (small_calls, declared_calls):
-        on_cpu = calls("cpu")
-        for name, call in calls("npu").items():
-            yield overhead(f"simulator: overhead of {name}", call, on_cpu[name])
+    yield from overheads(small_calls)
+    yield from overheads(declared_calls)
+    # Each op's limits are its own code, and cost what they cost: these figures have no target.
+    opreg_sim.enable(limits=True)
+    for figure in overheads(declared_calls, " with its limits checked"):
+        yield replace(figure, at_most=None)
 
     model, tokens = nn.Sequential(nn.Embedding(1000, WIDTH), Block(), Block()), torch.randint(1000, (2, 128))
     ours = partial(copy.deepcopy(model).to("npu"), tokens.to("npu"))

@@ -78,7 +78,7 @@ def lay_over(tensor: Tensor, storage: UntypedStorage, like: Tensor) -> None:
 def move_storage(storage: UntypedStorage, address: int, size: int) -> None:
     # torch swaps only with an empty storage or one of the same size.
     for other in (storage_over(0, storage.device, 0), storage_over(address, storage.device, size)):
-        storage._swap_data_ptr_(other)
+        _C.StorageBase._swap_data_ptr_(storage, other)
 
 
 def on_cpu_key(op: Any) -> Callable[..., Any]:
@@ -126,7 +126,7 @@ def hide_from_dynamo(function: F) -> F:
 def is_plain(tensor: Tensor) -> bool:
     """Whether a tensor has real memory, and no subclass, tracer or transform stands in front of it."""
     keys = _C._dispatch_keys(tensor)
-    return keys & _WRAPPER_KEYS == _NO_KEYS
+    return bool(keys & _WRAPPER_KEYS == _NO_KEYS)
 
 
 def composite_kernel(op: Any) -> Callable[..., Any]:

@@ -66,15 +66,17 @@ def _command_line(program: tuple[str, ...]) -> list[str]:
     first, *rest = program
     if first.startswith("--"):
         raise click.NoSuchOption(first, possibilities=["--chip", "--no-limits"])
-    if first.startswith("-") or (os.path.exists(first) and not _is_command(first)):
+    if first.startswith("-") or _is_script(first):
         return [sys.executable, *program]
     # This Python's own commands come first, even where its environment is not activated.
     folders = os.pathsep.join([os.path.dirname(sys.executable), *os.get_exec_path()])
-    found = first if os.path.exists(first) else shutil.which(first, path=folders)
+    found = first if os.path.isfile(first) else shutil.which(first, path=folders)
     if found is None:
         raise click.UsageError(f"There is no script or command named {first!r}.")
     return [found, *rest]
 
 
-def _is_command(path: str) -> bool:
-    return os.path.isfile(path) and os.access(path, os.X_OK) and not path.endswith((".py", ".pyz"))
+def _is_script(path: str) -> bool:
+    if os.path.isdir(path):
+        return os.path.exists(os.path.join(path, "__main__.py"))
+    return os.path.exists(path) and (path.endswith((".py", ".pyz")) or not os.access(path, os.X_OK))

@@ -16,7 +16,7 @@ from opreg_core.errors import PluginError, chain_text
 from opreg_core.schema import namespace_of
 from opreg_sim import _torch
 from opreg_sim.activation import settings
-from opreg_sim.device.memory import NPU, host_view
+from opreg_sim.device.memory import NPU, anchor_on, restrided
 from opreg_sim.errors import LimitError, LimitWarning
 
 _ATB_MAX_DIMS = 8
@@ -38,29 +38,15 @@ class CheckedOp:
     def __init__(self, entry: Entry, moved: Sequence[str]) -> None:
         self._entry = entry
         self._moved = moved
-        self._is_atb = namespace_of(entry.name) == "atb"
         self._op = _torch.direct(
             services.get_op(entry.name if "." in entry.name else f"{entry.name}.default")
         )
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         chip, enforced = settings()
-        if enforced:
-            arguments = self._entry.schema.by_name(args, kwargs)
-            if self._is_atb:
-                self._check_ranks(arguments)
-            if self._entry.op.limits:
-                self._check_limits(chip, arguments)
+        if enforced and self._entry.op.limits:
+            self._check_limits(chip, self._entry.schema.by_name(args, kwargs))
         return self._op(*args, **kwargs)
-
-    def _check_ranks(self, arguments: dict[str, Any]) -> None:
-        """ATB converts its tensors before any op looks at them, so this comes first, in the vendor's words."""
-        for name, value in arguments.items():
-            if isinstance(value, Tensor) and value.dim() > _ATB_MAX_DIMS:
-                raise LimitError(
-                    f"ATB tensor supports at most {_ATB_MAX_DIMS} dimensions, but got {value.dim()} "
-                    f"(argument {name!r} of {self._entry.label})."
-                )
 
     def _check_limits(self, chip: str, arguments: dict[str, Any]) -> None:
         label = self._entry.label
@@ -91,15 +77,26 @@ class CheckedOp:
 
     def _rehearse(self, arguments: dict[str, Any]) -> None:
         """Limits speak of well-formed calls, so let the op reject a malformed one, writing to copies only."""
+        if namespace_of(self._entry.name) == "atb":
+            self._refuse_atb_ranks(arguments)
         written = {name: arguments[name] for name in self._entry.written if name in arguments}
         self._op(**arguments | _torch.tree_map_only(Tensor, _scratch_copy, written))
+
+    def _refuse_atb_ranks(self, arguments: dict[str, Any]) -> None:
+        """ATB converts its tensors before the op sees them, so this outranks even the op's own errors."""
+        for name, value in arguments.items():
+            if isinstance(value, Tensor) and value.dim() > _ATB_MAX_DIMS:
+                raise LimitError(
+                    f"ATB tensor supports at most {_ATB_MAX_DIMS} dimensions, but got {value.dim()} "
+                    f"(argument {name!r} of {self._entry.label}). {_CURE}"
+                )
 
 
 def _scratch_copy(tensor: Tensor) -> Tensor:
     storage = tensor.untyped_storage()
     copy = storage.clone()
     vars(copy).update(vars(storage))
-    return host_view(tensor, copy)
+    return restrided(anchor_on(copy, tensor.dtype), like=tensor)
 
 
 def _callers_level() -> int:

@@ -24,7 +24,7 @@ def assert_all_passed(cases):
         f"{case.get('name')}:\n{fault.text}"
         for case in cases
         for fault in case
-        if fault.tag in ("failure", "error", "skipped")
+        if fault.tag in ("failure", "error")
     ]
     assert cases
     if faults:

@@ -69,8 +69,11 @@ def test_the_program_keeps_its_arguments_status_and_sitecustomize(tmp_path):
     assert result.stdout == "__main__ ['--chip', 'x', '--', '-h'] mine set()\n"
 
 
-def test_a_command_can_be_run():
-    assert simulate("--chip", "310P", "sh", "-c", "echo $OPREG_SIM_CHIP").stdout == "Ascend310P3\n"
+def test_a_command_can_be_run_beside_a_folder_of_its_name(tmp_path):
+    (tmp_path / "sh").mkdir()
+    assert (
+        simulate("--chip", "310P", "sh", "-c", "echo $OPREG_SIM_CHIP", cwd=tmp_path).stdout == "Ascend310P3\n"
+    )
 
 
 @needs_device

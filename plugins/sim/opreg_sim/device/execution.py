@@ -99,9 +99,9 @@ class Call:
             for tensor, view in self.views:
                 if view is result:
                     return tensor
-            if result.layout is not torch.strided or result.is_quantized:
+            if result.layout is not torch.strided or result.is_quantized or result.is_nested:
                 raise NotSimulatedError(
-                    f"{not_simulated(f'The sparse or quantized result of {self.plan.name}')}."
+                    f"{not_simulated(f'The sparse, nested or quantized result of {self.plan.name}')}."
                 )
             lifted = device_view(result, self._storage_over(result.untyped_storage()))
             self.views.append((lifted, result))

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from functools import cache, partial
 from typing import Any, NoReturn
 
@@ -52,7 +51,6 @@ def register() -> None:
         everything.fallback(_refuse_layout, key)
     autocast.register(everything, aten)
     composites.register(aten)
-    pinning.register(aten)
 
     # A composite kernel outranks the fallback, even where the CPU has a kernel of its own.
     composite = set().union(*map(_torch.aten_ops_with_kernel, _COMPOSITE_KEYS))
@@ -62,7 +60,10 @@ def register() -> None:
     kernels |= {
         "copy_": _copy,
         "_to_copy": _to_copy,
+        "_efficientzerotensor": partial(_run_named, "zeros"),
         "record_stream": lambda tensor, stream: None,
+        # This keeps nn.TransformerEncoder from its path through nested tensors.
+        "_nested_tensor_from_mask_left_aligned": lambda tensor, mask: False,
         "set_": _set_empty,
         "set_.source_Tensor": _set_tensor,
         "set_.source_Storage": _set_storage,
@@ -70,6 +71,7 @@ def register() -> None:
     }
     for name, kernel in kernels.items():
         aten.impl(name, kernel, _torch.DEVICE_KEY)
+    pinning.register(aten)
 
 
 @_torch.hide_from_dynamo
@@ -102,7 +104,7 @@ def _to_copy(tensor: Tensor, *, non_blocking: bool = False, **options: Any) -> A
 
 
 @_torch.hide_from_dynamo
-def _set_storage(tensor: Tensor, source: Any, *geometry: int | Sequence[int]) -> Tensor:
+def _set_storage(tensor: Tensor, source: Any, *geometry: Any) -> Tensor:
     storage: UntypedStorage = source.untyped()
     if tensor.device != NPU or storage.device != NPU:
         raise SimulatorError(

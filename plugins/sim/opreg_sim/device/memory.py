@@ -17,6 +17,7 @@ from opreg_sim.errors import NotSimulatedError, not_simulated
 CPU = torch.device("cpu")
 # The slot, since its name "npu" may not be registered yet.
 NPU = torch.device("privateuseone", 0)
+_SPELLINGS = (NPU, torch.device("privateuseone"))
 
 
 @dataclass
@@ -48,11 +49,11 @@ class _Lease:
 
 def is_npu(device: torch.device) -> bool:
     """Whether a device is the simulated one. A further npu raises."""
-    if device.type != "npu":
-        return False
-    if device.index:
+    if device in _SPELLINGS:
+        return True
+    if device.type == "npu":
         raise NotSimulatedError(f"{not_simulated(f'The device {device}')}, which has npu:0 only.")
-    return True
+    return False
 
 
 def host_storage(storage: UntypedStorage) -> UntypedStorage:
@@ -77,20 +78,33 @@ def follow_host(storage: UntypedStorage) -> None:
         storage.__dict__["lease"] = _Lease(host.nbytes())
 
 
-def host_view(tensor: Tensor, host: UntypedStorage | None = None) -> Tensor:
-    """A CPU tensor with the geometry of `tensor`, over its own memory or over `host`."""
-    if host is None:
-        host = host_storage(tensor.untyped_storage())
-    view = torch.empty(0, dtype=tensor.dtype, device=CPU)
-    view.set_(host, tensor.storage_offset(), tensor.shape, tensor.stride())
-    return _with_signs_of(tensor, view)
+def host_view(tensor: Tensor) -> Tensor:
+    """A CPU tensor over the memory of a device tensor, with its geometry."""
+    storage, dtype = tensor.untyped_storage(), tensor.dtype
+    # Restriding a tensor is the cheapest way to make one, so a storage keeps one at hand.
+    anchor: Tensor | None = storage.__dict__.get("anchor")
+    if anchor is None or anchor.dtype is not dtype:
+        anchor = storage.__dict__["anchor"] = anchor_on(host_storage(storage), dtype)
+    return restrided(anchor, like=tensor)
+
+
+def anchor_on(host: UntypedStorage, dtype: torch.dtype) -> Tensor:
+    return torch.empty(0, dtype=dtype, device=CPU).set_(host, 0, (0,), (1,))
+
+
+def restrided(anchor: Tensor, like: Tensor) -> Tensor:
+    view = anchor.as_strided(like.shape, like.stride(), like.storage_offset())
+    return _with_signs_of(like, view) if like.is_neg() or like.is_conj() else view
 
 
 def device_view(tensor: Tensor, storage: UntypedStorage) -> Tensor:
-    """A device tensor over `storage`, with the geometry of `tensor`."""
+    """A device tensor over `storage`, with the geometry of a host tensor over the same memory."""
     view = _torch.blank_device_tensor(tensor.dtype)
     _torch.lay_over(view, storage, tensor)
-    return _with_signs_of(tensor, view)
+    if tensor.is_conj() or tensor.is_neg():
+        return _with_signs_of(tensor, view)
+    storage.__dict__["anchor"] = tensor
+    return view
 
 
 def _with_signs_of(source: Tensor, view: Tensor) -> Tensor:

@@ -14,7 +14,8 @@ from opreg_sim.device.pinning import is_pinned
 from opreg_sim.device.plans import Plan
 from opreg_sim.errors import CaptureError
 
-_ALLOCATIONS = ("aten::empty.memory_format", "aten::empty_strided", "aten::empty_like", "aten::resize_")
+# These only allocate, so they give the device nothing to do.
+_NO_TASKS = ("::empty.memory_format", "::empty_strided", "::empty_like", "::resize_", "_get_workspace")
 
 
 @dataclass
@@ -48,7 +49,7 @@ class Recorder:
         self._before: dict[int, tuple[UntypedStorage, UntypedStorage]] = {}
 
     def record(self, call: Call) -> Any:
-        if call.plan.name in _ALLOCATIONS:
+        if call.plan.name.endswith(_NO_TASKS):
             return call.compute()
         if _waits_for_values(call):
             raise CaptureError(

@@ -9,6 +9,7 @@ from typing import Any
 import torch
 from torch import UntypedStorage
 from torch.multiprocessing.reductions import reduce_storage
+from torch.utils.backend_registration import generate_methods_for_privateuse1_backend
 
 from opreg_sim.device.memory import CPU, NPU, device_storage, follow_host, host_storage, is_npu
 
@@ -21,6 +22,9 @@ def patch() -> None:
     methods = {"__new__": staticmethod(_construct_anywhere), "new": _new_like, "resize_": _resize_anywhere}
     for name, method in methods.items():
         setattr(UntypedStorage, name, method)
+    generate_methods_for_privateuse1_backend(
+        for_tensor=False, for_module=False, for_packed_sequence=False, for_storage=True
+    )
     ForkingPickler.register(UntypedStorage, _share_anywhere)
 
 

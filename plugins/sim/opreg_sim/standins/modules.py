@@ -2,13 +2,19 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable, Collection, Mapping
+from functools import partial
 from importlib.abc import Loader
 from importlib.machinery import ModuleSpec
 from types import ModuleType
-from typing import Any
+from typing import Any, NoReturn
 
-from opreg_sim.errors import NotSimulatedAttribute, not_simulated
+from opreg_sim.errors import NotSimulatedAttribute, NotSimulatedError, not_simulated
+
+# Modules that import a name wherever there is an npu, and would keep their whole library from loading.
+# They alone get a function that raises when it is called.
+_IMPORTED_UNASKED = {("transformers.integrations.npu_flash_attention", "npu_fusion_attention")}
 
 
 class _Loader(Loader):
@@ -41,7 +47,10 @@ def stand_in(
             return [key for key in module_dir() if not key.startswith("_")]
         if fetch is not None and attribute in further():
             return fetch(attribute)
-        raise NotSimulatedAttribute(f"{not_simulated(f'{name}.{attribute}')}.")
+        message = f"{not_simulated(f'{name}.{attribute}')}."
+        if (sys._getframe(1).f_globals.get("__name__"), attribute) in _IMPORTED_UNASKED:
+            return partial(_refuse, message)
+        raise NotSimulatedAttribute(message)
 
     def module_dir() -> list[str]:
         return sorted({*vars(module), *further()})
@@ -56,3 +65,7 @@ def stand_in(
         __opreg_simulated__=True,
     )
     return module
+
+
+def _refuse(message: str, /, *args: object, **kwargs: object) -> NoReturn:
+    raise NotSimulatedError(message)

@@ -85,7 +85,7 @@ class TestCase(unittest.TestCase):
         if difference := _difference(x, y, tolerance, allow_inf, exact):
             self._differ(difference, message or msg)
 
-    def assertNotEqual(  # type: ignore[override]
+    def assertNotEqual(
         self, x: Any, y: Any, prec: float | str | None = None, message: str | None = ""
     ) -> None:
         if isinstance(prec, str):
@@ -125,6 +125,8 @@ def _on_host(value: Any, like: object = None) -> Tensor:
 
 
 def _relative_miss(x: Tensor, y: Tensor, tolerance: float) -> str | None:
+    if not x.is_floating_point() and torch.equal(x, y):
+        return None
     if x.dtype in (torch.bool, torch.bfloat16):
         close = x == y if x.dtype == torch.bool else torch.isclose(x, y, rtol=tolerance, atol=tolerance)
         return None if close.all() else f"{int((~close).sum())} of {x.numel()} elements differ"
@@ -181,10 +183,16 @@ def _numeric_difference(x: Any, y: Any, tolerance: float, allow_inf: bool, exact
         right = right.to(left.dtype)
     if left.shape != right.shape:
         return f"the shapes differ: {tuple(left.shape)} against {tuple(right.shape)}"
-    wide = torch.complex128 if left.is_complex() or right.is_complex() else torch.float64
-    left, right = left.to(wide), right.to(wide)
+    left, right = (
+        side.float() if side.is_floating_point() and side.itemsize == 1 else side for side in (left, right)
+    )
     if not allow_inf and (left.isinf().any() or right.isinf().any()):
         return "there are infinite values, and allow_inf is not set"
+    # Whole caches get compared, so spare them the wide copies where that is possible.
+    if left.dtype == right.dtype and torch.equal(left, right):
+        return None
+    wide = torch.complex128 if left.is_complex() or right.is_complex() else torch.float64
+    left, right = left.to(wide), right.to(wide)
     far = ~torch.isclose(left, right, rtol=0, atol=tolerance, equal_nan=True)
     if not far.any():
         return None

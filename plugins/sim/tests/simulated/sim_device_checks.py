@@ -122,7 +122,7 @@ def test_set_and_data_assignment():
 def test_storages():
     tensor = torch.arange(8, dtype=torch.uint8, device="npu")
     storage = tensor.untyped_storage()
-    assert storage.new().device == storage.clone().device == NPU
+    assert storage.new().device == storage.clone().device == storage.cpu().npu().device == NPU
     assert torch.UntypedStorage([1, 2], device="npu").tolist() == [1, 2]
     borrowed = torch.empty(0, dtype=torch.uint8, device="npu").set_(storage[2:5])
     borrowed += 10
@@ -239,6 +239,14 @@ def test_optimizers(how):
     same(*weights, rtol=1e-6, atol=0)
 
 
+def test_an_encoder_infers_with_padding():
+    host = nn.TransformerEncoder(nn.TransformerEncoderLayer(8, 2, 8, dropout=0, batch_first=True), 1)
+    x, padding = torch.randn(1, 3, 8), torch.tensor([[False, False, True]])
+    with torch.no_grad():
+        result = copy.deepcopy(host).npu().eval()(x.npu(), src_key_padding_mask=padding.npu())
+        same(result, host(x, src_key_padding_mask=padding), rtol=1e-4, atol=1e-5)
+
+
 def test_attention_needs_no_quadratic_memory():
     host = torch.randn(1, 1, 1024, 8)
     torch.npu.reset_peak_memory_stats()
@@ -261,6 +269,11 @@ def test_an_error_in_a_backward_hook_reaches_the_caller():
         with pytest.raises(KeyError, match="from a hook"):
             result.sum().backward()
     same(torch.autograd.grad((x * 3).sum(), x)[0], torch.full((2,), 3.0))
+
+
+def test_a_gradient_that_is_known_to_be_zero():
+    x = torch.ones(2, device="npu", requires_grad=True)
+    same(torch.autograd.grad(x.sgn().sum(), x)[0], torch.zeros(2))
 
 
 def test_gradients_cross_devices():
@@ -361,6 +374,8 @@ def test_pinned_memory():
         assert pinned.pin_memory() is pinned and not pinned.clone().is_pinned()
         same(pinned.to("npu", non_blocking=True), torch.ones(3))
     assert not torch.ones(3, device="npu").is_pinned()
+    with pytest.raises(RuntimeError, match="cannot pin"):
+        torch.ones(3, device="npu").pin_memory()
 
 
 def test_inference_mode_and_threads():

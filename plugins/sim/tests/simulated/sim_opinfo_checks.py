@@ -1,4 +1,4 @@
-"""torch's own samples for each of its ops give on the npu what they give on the CPU."""
+"""torch's own samples for each of its ops give on the npu the CPU's results and gradients, bit for bit."""
 
 import os
 import random
@@ -13,6 +13,9 @@ from torch.utils._pytree import tree_leaves, tree_map
 SAMPLES_PER_OP = 4
 UNINITIALISED = ("empty", "new_empty")
 NOT_SIMULATED = ("to_sparse", "sparse.", "jiterator")
+NO_GRADIENT_ON_THE_CPU = ("scatter", "linalg.eig")
+# The last bits of LAPACK's result depend on where its memory lies.
+VARIES_ON_THE_CPU = ("linalg.lstsq",)
 
 
 def chosen_ops():
@@ -34,26 +37,40 @@ def moved(value, device):
     return device if isinstance(value, str | torch.device) and str(value) == "cpu" else value
 
 
-def run(op, sample, device):
+def run(op, sample, device, differentiate):
     first, args, kwargs = tree_map(
         lambda value: moved(value, device), (sample.input, sample.args, sample.kwargs)
     )
     if op.name == "tensor_split":
         args = sample.args
     torch.manual_seed(0)
-    return tree_leaves(op(first, *args, **kwargs)), tree_leaves(first)
+    inputs = [leaf for leaf in tree_leaves(first) if torch.is_tensor(leaf) and leaf.is_floating_point()]
+    if not differentiate:
+        return op(first, *args, **kwargs), first
+    for tensor in inputs:
+        tensor.requires_grad_()
+    results = [
+        leaf for leaf in tree_leaves(op(first, *args, **kwargs)) if getattr(leaf, "requires_grad", False)
+    ]
+    weights = [torch.linspace(-1, 1, leaf.numel()).view(leaf.shape).to(leaf) for leaf in results]
+    return torch.autograd.grad(results, inputs, weights, allow_unused=True) if inputs and results else ()
 
 
 @pytest.mark.parametrize("op", chosen_ops(), ids=lambda op: op.full_name)
 def test_op_equals_the_cpu(op):
     warnings.simplefilter("ignore")
+    differentiable = op.supports_autograd and op.name not in NO_GRADIENT_ON_THE_CPU
+    tolerances = {} if op.name in VARIES_ON_THE_CPU else {"rtol": 0, "atol": 0}
     torch.manual_seed(0)
     for sample in islice(op.sample_inputs("cpu", torch.float32, set_seed=False), SAMPLES_PER_OP):
-        expected, actual = run(op, sample, "cpu"), run(op, sample, "npu")
+        expected, actual = (
+            [run(op, sample, device, differentiate) for differentiate in {False, differentiable}]
+            for device in ("cpu", "npu")
+        )
         for want, got in zip(tree_leaves(expected), tree_leaves(actual), strict=True):
             if not isinstance(want, torch.Tensor):
                 assert got == want or (got != got and want != want)
             elif op.name.startswith(UNINITIALISED):
                 assert (got.shape, got.stride(), got.dtype) == (want.shape, want.stride(), want.dtype)
             else:
-                torch.testing.assert_close(got.cpu(), want, rtol=0, atol=0, equal_nan=True)
+                torch.testing.assert_close(got.cpu(), want, equal_nan=True, **tolerances)

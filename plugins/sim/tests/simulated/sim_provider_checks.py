@@ -18,6 +18,15 @@ from opreg_sim import LimitError, LimitWarning
 pytestmark = pytest.mark.filterwarnings("error::opreg_core.errors.FallbackWarning")
 
 FAMILIES = ("910B", "910_93", "310P", "950")
+ENTRIES = list(services.catalogue().entries.values())
+
+
+def name_of(entry):
+    return entry.name
+
+
+def overload_of(entry):
+    return opreg.get_op(entry.name if "." in entry.name else f"{entry.name}.default")
 
 
 @pytest.fixture(autouse=True)
@@ -148,10 +157,12 @@ def test_limits_can_be_switched_off(demo):
     assert out.all()
 
 
-def test_atb_refuses_nine_dimensions_in_the_vendors_words():
-    x = torch.ones([1] * 9).half().npu()
+@pytest.mark.parametrize("entry", [entry for entry in ENTRIES if entry.name.startswith("atb::")], ids=name_of)
+def test_atb_refuses_nine_dimensions_in_the_vendors_words(entry):
+    arguments = on_device(entry, next(iter(resolve(entry.op.samples)())))
+    arguments[entry.schema.arguments[0].name] = torch.ones([1] * 9).half().npu()
     with pytest.raises(RuntimeError, match="ATB tensor supports at most 8 dimensions, but got 9"):
-        torch_npu._npu_group_topk(x, k=1, group_num=1, n=1)
+        overload_of(entry)(**arguments)
 
 
 def test_a_kernel_of_the_other_architecture_is_refused():
@@ -174,9 +185,9 @@ def bits(tensor):
 
 
 @pytest.mark.filterwarnings("ignore::opreg_sim.LimitWarning")
-@pytest.mark.parametrize("entry", services.catalogue().entries.values(), ids=lambda entry: entry.name)
+@pytest.mark.parametrize("entry", ENTRIES, ids=name_of)
 def test_each_op_runs_on_some_chip_as_on_the_cpu(entry):
-    op = opreg.get_op(entry.name if "." in entry.name else f"{entry.name}.default")
+    op = overload_of(entry)
     for sample in resolve(entry.op.samples)():
         for family in FAMILIES:
             opreg_sim.enable(family)

@@ -103,6 +103,13 @@ def test_other_modules_are_absent(name):
         importlib.import_module(name)
 
 
+def test_transformers_can_be_imported():
+    integration = pytest.importorskip("transformers.integrations.npu_flash_attention")
+    assert not hasattr(torch_npu, "npu_fusion_attention")
+    with pytest.raises(NotSimulatedError, match="npu_fusion_attention is not simulated"):
+        integration.npu_fusion_attention()
+
+
 def test_hccl_is_refused():
     with pytest.raises(NotSimulatedError, match="HCCL"):
         torch.distributed.init_process_group(
