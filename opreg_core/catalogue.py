@@ -28,7 +28,7 @@ from opreg_core.schema import Schema, canonical, namespace_of, packet_name
 T = TypeVar("T")
 
 # What only one plugin may declare, phrased for the message about a second one.
-_CLAIMS: dict[type, Callable[[Any], str]] = {
+_CLAIMS: dict[type[Any], Callable[[Any], str]] = {
     Op: lambda op: f"the op {canonical(op.name)}",
     Backend: lambda backend: f"the backend {backend.name!r}",
     Vendor: lambda vendor: f"the vendor of {vendor.namespace!r}",
@@ -160,9 +160,7 @@ class Catalogue:
     def _check_claims(self) -> None:
         holders: dict[str, Plugin] = {}
         for kind, claim in _CLAIMS.items():
-            claims: list[tuple[Plugin, Any]] = [
-                (plugin, item) for plugin in self._loaded for item in plugin.declares[kind]
-            ]
+            claims = [(owned.plugin, owned.declaration) for owned in self.declared(kind)]
             if kind is Meta:
                 # An op's own plugin goes first, so that a stranger's meta cannot take it down.
                 claims.sort(key=lambda pair: holders.get(f"the op {canonical(pair[1].op)}") is not pair[0])

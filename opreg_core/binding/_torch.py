@@ -40,7 +40,16 @@ _TRANSFORMS = "FuncTorchDynamicLayerFrontMode"
 DYNAMO_REGISTRY = "torch._dynamo.backends.registry"
 INDUCTOR_CODEGEN = "torch._inductor.codegen.common"
 
-any_requires_grad: Callable[..., bool] = _C._any_requires_grad
+
+def _any_requires_grad(*args: Any, **kwargs: Any) -> bool:
+    for value in (*args, *kwargs.values()) if kwargs else args:
+        if _any_requires_grad(*value) if type(value) is list else getattr(value, "requires_grad", False):
+            return True
+    return False
+
+
+# torch 2.7 lacks the native one.
+any_requires_grad: Callable[..., bool] = getattr(_C, "_any_requires_grad", _any_requires_grad)
 any_autocast_enabled: Callable[[], bool] = _C._is_any_autocast_enabled
 autocast_disabled = _C._DisableAutocast
 below_autograd = _C._AutoDispatchBelowAutograd
