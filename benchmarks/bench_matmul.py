@@ -11,7 +11,7 @@ from harness import Figure, duration, seconds_per_call, time_ratio
 import opreg_catlass
 
 SIZE = 1024
-ROWS = (1, 2, 4, 8, 32, 128, 512, 4096)
+ROWS = (1, 2, 4, 5, 8, 32, 256, 4096)
 ALLOWANCE = 30e-6
 
 
@@ -21,7 +21,7 @@ def measure() -> Iterator[Figure]:
     for dtype in (torch.float16, torch.bfloat16):
         for trans_b in (False, True):
             yield worst_over_rows(dtype, trans_b, SIZE, ROWS)
-            yield worst_over_rows(dtype, trans_b, 3 * SIZE, ROWS[:4])
+            yield worst_over_rows(dtype, trans_b, 3 * SIZE, ROWS[:5])
 
 
 def against_float32() -> Iterator[Figure]:

@@ -10,7 +10,7 @@ FLOATS = [torch.float16, torch.bfloat16, torch.float32]
 @pytest.fixture(autouse=True)
 def small_thresholds_and_two_threads(monkeypatch):
     monkeypatch.setattr(matmul, "_CHUNK", 500)
-    monkeypatch.setattr(matmul, "_WORTH_THREADS", 500)
+    monkeypatch.setattr(matmul, "_WORTH_THREADS", 300)
     monkeypatch.setattr(torch, "get_num_threads", lambda: 2)
     torch.manual_seed(0)
 
@@ -24,7 +24,18 @@ def layouts(matrix):
 @pytest.mark.parametrize("dtype", FLOATS)
 @pytest.mark.parametrize("batch", [(), (2,)])
 @pytest.mark.parametrize(
-    ("m", "k", "n"), [(1, 700, 6), (1, 40, 51), (2, 40, 50), (3, 5, 4), (9, 70, 90), (0, 70, 90), (3, 0, 4)]
+    ("m", "k", "n"),
+    [
+        (1, 700, 6),
+        (1, 40, 51),
+        (2, 40, 50),
+        (3, 5, 4),
+        (9, 70, 90),
+        (5, 20, 20),
+        (17, 30, 90),
+        (0, 70, 90),
+        (3, 0, 4),
+    ],
 )
 def test_every_route_rounds_once(monkeypatch, native, dtype, batch, m, k, n):
     monkeypatch.setattr(matmul, "cpu_multiplies", lambda dtype: native)

@@ -15,6 +15,7 @@ _HALVES = (torch.float16, torch.bfloat16)
 # How many elements of `b` are widened at a time: few enough to be still in the cache when multiplied.
 _CHUNK = 1 << 20
 _WORTH_THREADS = 1 << 18
+_THIN = 16
 # A sum of this many int8 products is at most 2**24, so float32 holds it exactly.
 _EXACT_IN_FLOAT32 = 1024
 _EXACT_IN_INT32 = 2**17 - 1
@@ -55,25 +56,37 @@ def _native_wins(a: Tensor, b: Tensor) -> bool:
     """Whether torch's own 16-bit product, which also accumulates in float32, beats widening."""
     if not a.is_cpu or cpu_multiplies(a.dtype):
         return True
-    # Without 16-bit instructions only dot products along contiguous memory are fast, and each row
-    # of `a` reads `b` anew.
-    return a.dim() == 2 == b.dim() and a.shape[0] <= 2 and a.stride(1) == 1 == b.stride(0)
+    # Without 16-bit instructions only dot products along contiguous memory are fast. Each row of `a`
+    # reads `b` anew, but they gain more from threads than widening does.
+    most_rows = 4 if torch.get_num_threads() > 1 else 2
+    return a.dim() == 2 == b.dim() and a.shape[0] <= most_rows and a.stride(1) == 1 == b.stride(0)
 
 
 def _float32_matmul(a: Tensor, b: Tensor) -> Tensor:
     if a.dim() != 2 or b.dim() != 2:
         return torch.matmul(a, b).contiguous()
-    if a.shape[0] == 1 and b.numel() >= _WORTH_THREADS and b.is_cpu and b.stride(0) == 1:
-        # On some CPUs the BLAS gives a single row to a single thread, which cannot saturate memory.
-        # A batch of column blocks goes to all threads.
-        (depth, columns), parts = b.shape, torch.get_num_threads()
-        if parts > 1 and columns % parts == 0:
-            width, step = columns // parts, b.stride(1)
-            out = a.new_empty(1, columns)
-            blocks = b.as_strided((parts, depth, width), (width * step, 1, step))
-            torch.bmm(a.expand(parts, 1, depth), blocks, out=out.view(parts, 1, width))
-            return out
+    if _suits_blocks(a, b):
+        return _matmul_by_blocks(a, b, a.new_empty(a.shape[0], b.shape[1]))
     return torch.mm(a, b)
+
+
+def _suits_blocks(a: Tensor, b: Tensor) -> bool:
+    if b.numel() < _WORTH_THREADS or a.shape[0] > _THIN or not b.is_cpu or b.stride(0) != 1:
+        return False
+    threads = torch.get_num_threads()
+    return threads > 1 and b.shape[1] % threads == 0
+
+
+def _matmul_by_blocks(a: Tensor, b: Tensor, out: Tensor) -> Tensor:
+    """On some CPUs the BLAS gives a thin product to one thread. A batch of column blocks goes to all."""
+    (rows, depth), parts = a.shape, torch.get_num_threads()
+    width, step = b.shape[1] // parts, b.stride(1)
+    batch = a.expand(parts, rows, depth), b.as_strided((parts, depth, width), (width * step, 1, step))
+    if rows == 1:
+        torch.bmm(*batch, out=out.view(parts, 1, width))
+    else:
+        out.view(rows, parts, width).copy_(torch.bmm(*batch).transpose(0, 1))
+    return out
 
 
 def _matmul_by_chunks(a: Tensor, b: Tensor) -> Tensor:
@@ -83,13 +96,16 @@ def _matmul_by_chunks(a: Tensor, b: Tensor) -> Tensor:
     by_columns = b.stride(0) < b.stride(1)
     lines = b.t() if by_columns else b
     # Each piece passes over all of `a` or `out`, so tall products take thicker pieces.
-    step = min(max(_CHUNK // lines.shape[1], 4 * rows, 1), lines.shape[0])
+    step = max(_CHUNK // lines.shape[1], 4 * rows, 1)
+    step = min(step + -step % torch.get_num_threads(), lines.shape[0])
     buffer = a.new_empty(step, lines.shape[1])
     for start in range(0, columns if by_columns else depth, step):
         piece = lines[start : start + step]
         wide = buffer[: piece.shape[0]].copy_(piece)
-        if by_columns:
-            torch.mm(a, wide.t(), out=out[:, start : start + step])
-        else:
+        if not by_columns:
             out.addmm_(a[:, start : start + step], wide, beta=1 if start else 0)
+        elif _suits_blocks(a, wide.t()):
+            _matmul_by_blocks(a, wide.t(), out[:, start : start + step])
+        else:
+            torch.mm(a, wide.t(), out=out[:, start : start + step])
     return out
