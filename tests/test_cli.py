@@ -147,7 +147,10 @@ def test_verify_tells_passed_from_unchecked(demo):
     assert f"passed  {demo}::double  1 sample\n" in text
     assert f"Unchecked: it declares no samples\n  {demo}::bare\n" in text
     assert text.endswith("OK: 3 overloads on cpu: 1 passed, 1 unchecked, 1 unavailable\n")
-    assert "passed writes (portable)" in invoke("verify", demo, "-v", *EAGER).stdout
+    assert (
+        "passed run (portable), writes (portable), meta (portable) on sample"
+        in invoke("verify", demo, "-v", *EAGER).stdout
+    )
     assert as_json("verify", demo, "--fail-unchecked", *EAGER, status=1)["ok"] is False
 
 

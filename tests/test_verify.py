@@ -142,6 +142,7 @@ def test_suspect_schemas(check):
         (lambda x: x.new_empty(4, 3).t(), "the strides (1, 3), but the kernel gives (4, 1)"),
         (lambda x: x.new_empty(4, 4)[1:], "the storage offset 4, but"),
         (lambda x: torch.empty(x.shape, device="meta"), "the device meta, but the kernel gives cpu"),
+        (lambda x: like(x) if x.sum() > 0 else x, "needs a tensor's values"),
         (None, "has no meta function"),
     ],
 )

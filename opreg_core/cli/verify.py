@@ -140,14 +140,18 @@ def _print_skips(ops: list[OpResult]) -> None:
 
 
 def _print_checks(results: list[CheckResult], verbose: bool) -> None:
-    """A finding that several samples share is told once."""
-    samples: dict[tuple[str, str, str], list[CheckResult]] = {}
+    """A finding that several samples or checks share is told once."""
+    of_samples: dict[tuple[str, str, str], list[CheckResult]] = {}
     for result in results:
-        samples.setdefault((result.title, result.status, result.detail), []).append(result)
-    for (title, status, detail), alike in samples.items():
+        of_samples.setdefault((result.title, result.status, result.detail), []).append(result)
+    of_checks: dict[tuple[str, str, str], list[CheckResult]] = {}
+    for (_, status, detail), alike in of_samples.items():
         names = [repr(result.sample) for result in alike if result.sample is not None]
         where = f" on sample{'s' * (len(names) > 1)} {', '.join(names)}" if names else ""
-        output.say((status, _STYLES[status]), f" {title}{where}", indent=2, hang=4)
+        of_checks.setdefault((status, where, detail), []).append(alike[0])
+    for (status, where, detail), alike in of_checks.items():
+        titles = ", ".join(result.title for result in alike)
+        output.say((status, _STYLES[status]), f" {titles}{where}", indent=2, hang=4)
         if detail:
             output.say(detail, indent=4)
         if verbose and alike[0].traceback:

@@ -7,9 +7,11 @@ from contextlib import contextmanager
 from typing import Any
 
 import torch
-from torch._subclasses.fake_tensor import FakeTensorMode
+from torch._subclasses.fake_tensor import DataDependentOutputException, FakeTensorMode
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_flatten, tree_leaves, tree_map, tree_map_only, tree_unflatten
+
+from opreg_core.verification.verdicts import Fault
 
 __all__ = ["tree_flatten", "tree_leaves", "tree_map", "tree_map_only", "tree_unflatten"]
 
@@ -22,7 +24,7 @@ def storage_identity(tensor: torch.Tensor) -> int:
 
 
 def fake_call(op: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
-    from torch.fx.experimental.symbolic_shapes import ShapeEnv
+    from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode, ShapeEnv
 
     mode = FakeTensorMode(shape_env=ShapeEnv(), allow_fallback_kernels=False)
     # A cached result could hide a meta function that has changed.
@@ -30,8 +32,13 @@ def fake_call(op: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
     args, kwargs = tree_map_only(
         torch.Tensor, lambda tensor: mode.from_tensor(tensor, static_shapes=True), (args, kwargs)
     )
-    with mode:
-        return op(*args, **kwargs)
+    try:
+        with mode:
+            return op(*args, **kwargs)
+    except (GuardOnDataDependentSymNode, DataDependentOutputException):
+        raise Fault(
+            "the meta function needs a tensor's values, which a trace does not have. Check values in the kernel"
+        ) from None
 
 
 class DirtyMemory(TorchDispatchMode):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -9,7 +10,6 @@ from typing import Any
 import torch
 
 from opreg_core.errors import OpregError
-from opreg_core.verification.verdicts import error_text
 
 CPU = torch.device("cpu")
 
@@ -19,7 +19,7 @@ def usable_device(name: str) -> torch.device:
         device = torch.empty(1, device=name).device
     except Exception as error:
         unknown = "device string" in str(error)
-        why = "torch knows no such device" if unknown else error_text(error).split(". ")[0].rstrip(".")
+        why = "torch knows no such device" if unknown else re.split(r"\.\s|\.$|\n", str(error))[0]
         raise OpregError(
             f"Cannot use the device {name!r}: {why}. `opreg doctor` checks the install."
         ) from error
