@@ -152,6 +152,11 @@ def overload_of(node: Node) -> Any:
     return getattr(node.target, names[0])
 
 
+def switches_grad_mode(node: Node) -> bool:
+    modes = torch.autograd.grad_mode
+    return node.target in (_C._set_grad_enabled, modes._enter_inference_mode, modes._exit_inference_mode)
+
+
 def example_of(node: Node) -> Any:
     """The fake value that Dynamo gave a node."""
     return node.meta.get("example_value")

@@ -231,6 +231,24 @@ def test_aliased_inputs(views, dynamic):
     assert_like_eager(function, lambda: views(numbers(6, 4)), compiled(function, dynamic=dynamic))
 
 
+def test_inputs_that_alias_only_after_tracing():
+    def function(a, b):
+        toy.bump(a)
+        return b * 1, b[1:].mul_(2) + a[1:]
+
+    fast = compiled(function)
+    assert_like_eager(function, lambda: (numbers(4, 4), numbers(4, 4)), fast)
+    assert_like_eager(function, lambda: ALIASES["overlapping"](numbers(6, 4)), fast)
+
+
+def test_one_cache_under_two_dtypes():
+    def function(cache, bits):
+        toy.bump(cache)
+        return bits + 1
+
+    assert_like_eager(function, lambda: ((cache := numbers(4, 4)), cache.view(torch.int32)))
+
+
 def test_training_graph_with_a_cache_write():
     def step(weight, cache, x):
         before = (cache[3].clone() * weight).sum()

@@ -11,7 +11,8 @@ from support.processes import run
 # GE goes first: the vendor cannot start it after npugraph_ex.
 SCENARIOS = """
     vendor_names overrides_slot dropout_decompositions ge_whole_graph ge_vendor_alone_fails ge_split_around_atb
-    ge_split_keeps_aliases ge_split_around_a_body ge_split_with_grad_modes ge_training ge_converter_hook
+    ge_split_keeps_aliases ge_split_around_a_body ge_split_in_a_no_grad_block
+    ge_split_in_other_blocks ge_split_across_a_tuple ge_gets_no_idle_pieces ge_training ge_converter_hook
     torchair_captures_where_npugraph_ex_is_absent bad_option_value explain_knows_converters capture_options
     capture_writes_in_place
 """
@@ -65,8 +66,23 @@ def test_a_body_that_holds_a_registry_op_runs_eagerly(outcome):
     assert work(outcome("ge_split_around_a_body")) == [["Add"], ["Relu"]]
 
 
-def test_a_split_inside_grad_mode_blocks(outcome):
-    assert outcome("ge_split_with_grad_modes")
+def test_a_split_inside_no_grad_loses_no_gradient(outcome):
+    graphs = work(outcome("ge_split_in_a_no_grad_block"))
+    assert ["Add"] in graphs and ["Relu"] in graphs and ["ReluGrad"] not in graphs
+
+
+def test_a_split_inside_inference_mode_and_autocast(outcome):
+    graphs = work(outcome("ge_split_in_other_blocks"))
+    assert graphs[:2] == [["Add"], ["Relu"]] and ["MatMul" in graph for graph in graphs[2:]] == [True, True]
+
+
+def test_a_tuple_is_unpacked_in_the_piece_that_makes_it(outcome):
+    first, second = work(outcome("ge_split_across_a_tuple"))
+    assert "ArgMaxWithValue" in first and "Relu" in second
+
+
+def test_views_allocations_and_writes_alone_stay_eager(outcome):
+    assert work(outcome("ge_gets_no_idle_pieces")) == [["Relu"]]
 
 
 def test_gradients_flow_through_the_pieces(outcome):

@@ -121,12 +121,16 @@ def ge_split_keeps_aliases():
 
 
 def ge_training():
+    return trained_through_ge(toy_step)
+
+
+def trained_through_ge(function, **settings):
     torch.compiler.reset()
     ge_graphs.clear()
     x, reference = (ramp(4, 4).requires_grad_() for _ in range(2))
     with record_ge():
-        torch.compile(toy_step, backend="opreg", fullgraph=True)(x).sum().backward()
-    toy_step(reference).sum().backward()
+        torch.compile(function, backend="opreg", fullgraph=True, **settings)(x).sum().backward()
+    function(reference).sum().backward()
     torch.testing.assert_close(x.grad, reference.grad)
     return list(ge_graphs)
 
@@ -138,14 +142,42 @@ def ge_split_around_a_body():
     return through_ge(function, lambda: [ramp(4, 4)])
 
 
-def ge_split_with_grad_modes():
+def ge_split_in_a_no_grad_block():
     def function(x):
+        learned = x * 3
         with torch.no_grad():
-            y = toy_step(x)
-        with torch.inference_mode():
-            return toy_step(y) * x.size(0)
+            fixed = toy_step(x)
+        return learned * fixed * x.size(0)
 
-    return through_ge(function, lambda: [ramp(4, 4)], dynamic=True)
+    return trained_through_ge(function, dynamic=True)
+
+
+def ge_split_in_other_blocks():
+    def function(x):
+        with torch.inference_mode():
+            y = toy_step(x)
+        with torch.autocast("cpu", torch.bfloat16):
+            return toy.double(y @ x) @ x
+
+    return through_ge(function, lambda: [ramp(4, 4)])
+
+
+def ge_split_across_a_tuple():
+    def function(x):
+        both = (x + 1).max(dim=1)
+        return toy.double(both[0]).relu() + both[1]
+
+    return through_ge(function, lambda: [ramp(4, 4)])
+
+
+def ge_gets_no_idle_pieces():
+    def function(x):
+        out = torch.empty_like(x)
+        toy.double.out(x, out=out)
+        out[0] = x[1]
+        return toy.double(out.view(-1)).relu()
+
+    return through_ge(function, lambda: [ramp(4, 4)])
 
 
 def convert_double(x, meta_outputs=None):

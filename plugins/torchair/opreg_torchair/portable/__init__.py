@@ -28,6 +28,8 @@ def compile_portable(
     module: GraphModule, inputs: Sequence[Any], calls: list[Call] | None = None
 ) -> Callable[..., Any]:
     """`calls`, if given, receives the ops of the forward graph."""
+    if _views_memory_as_two_dtypes(module):
+        return module.forward
     sound = True
 
     def forward(traced: GraphModule, _: Sequence[Any], inference: bool = False) -> Callable[..., Any]:
@@ -52,6 +54,14 @@ def compile_portable(
     )(module, inputs)
     # Dynamo's own graph still has the views as they were written.
     return compiled if sound else module.forward
+
+
+def _views_memory_as_two_dtypes(module: GraphModule) -> bool:
+    """AOTAutograd refuses to write to such inputs."""
+    values = map(_torch.example_of, module.graph.find_nodes(op="placeholder"))
+    strided = [value for value in values if isinstance(value, torch.Tensor) and value.layout == torch.strided]
+    views = {(_torch.storage_id(tensor), tensor.dtype) for tensor in strided}
+    return len(views) > len({storage for storage, _ in views})
 
 
 def _runnable(module: GraphModule) -> Callable[..., Any]:
