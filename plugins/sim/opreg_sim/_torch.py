@@ -56,15 +56,6 @@ extension_device_name: Callable[[], str] = _C._get_privateuse1_backend_name
 _set_storage = torch.ops.aten.set_.source_Storage_storage_offset._handle.redispatch_boxed
 
 
-def missing_feature() -> str | None:
-    """What this torch lacks for a device written in Python, if anything."""
-    if not hasattr(_C, "_acc"):
-        return "devices written in Python"
-    if not hasattr(UntypedStorage, "_swap_data_ptr_"):
-        return "a way to move a storage's memory"
-    return None
-
-
 def blank_device_tensor(dtype: torch.dtype) -> Tensor:
     tensor: Tensor = _C._acc.create_empty_tensor((0,), dtype)
     return tensor

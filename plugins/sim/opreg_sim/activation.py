@@ -36,6 +36,7 @@ def enable(chip: str | None = None, *, limits: bool | None = None) -> None:
         before = _settings or Settings(DEFAULT_CHIP, limits=True)
         wanted = Settings(name or before.chip, before.limits if limits is None else limits)
         if _settings is None:
+            _require_recent_torch()
             from opreg_sim import device, provider, standins
 
             device.require_free_slot()
@@ -69,6 +70,16 @@ def settings() -> Settings:
         raise SimulatorError("The simulator is off. Call opreg_sim.enable(), or run under `opreg simulate`.")
     assert _settings is not None
     return _settings
+
+
+def _require_recent_torch() -> None:
+    from packaging.version import Version
+
+    installed = str(sys.modules["torch"].__version__)
+    if Version(installed).release < (2, 13):
+        raise SimulatorError(
+            f"The simulator needs torch 2.13 or newer for a device written in Python; this is torch {installed}."
+        )
 
 
 def _import_torch_alone() -> None:

@@ -56,11 +56,11 @@ class CheckedOp:
             if all(limit.holds for limit in facts):
                 self._rehearse(arguments)
             raise LimitError(
-                f"{chip} would refuse this call of {label}. Its limit: {_listed(facts)}. {_CURE}"
+                f"{chip} would refuse this call of {label}. Unmet limit: {_listed(facts)}. {_CURE}"
             )
         if broken:
             message = (
-                f"{chip} would probably refuse this call of {label}. Its inferred limit: {_listed(broken)}."
+                f"{chip} would probably refuse this call of {label}. Unmet inferred limit: {_listed(broken)}."
             )
             warnings.warn(message, LimitWarning, stacklevel=_callers_level())
 

@@ -17,10 +17,6 @@ _FREE_SLOT = "privateuseone"
 
 
 def require_free_slot() -> None:
-    if feature := _torch.missing_feature():
-        raise SimulatorError(
-            f"The simulator needs torch 2.13 or newer: torch {torch.__version__} lacks {feature}."
-        )
     holder = _torch.extension_device_name()
     if holder != _FREE_SLOT or hasattr(torch, _FREE_SLOT):
         culprit = "torch_npu" if "torch_npu" in sys.modules else "another backend"
