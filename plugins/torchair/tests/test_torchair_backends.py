@@ -168,6 +168,7 @@ def test_a_torch_npu_without_cann_is_named_as_the_cause(torch_npu_install):
     assert "torch_npu cannot be imported" in result.stderr and ".so" in result.stderr
 
 
+@pytest.mark.skipif(torch.__version__ < "2.13", reason="the simulator needs torch 2.13")
 def test_simulated_tensors_take_the_portable_path_under_every_name():
     pytest.importorskip("opreg_sim")
     run_python(

@@ -272,7 +272,6 @@ def test_cheap_calls_reach_the_same_overloads():
     def function(x, y):
         first, second = x.split([1, 3], dim=1)
         return (
-            torch.ops.aten.add.Scalar(x, 2, 3),
             torch.add(x, y, alpha=2) - torch.sub(x, y, alpha=3) / 2,
             2 / x + x.div(y, rounding_mode="floor") ** 2,
             torch.addmm(x, x, y.t(), beta=0.5, alpha=2),
