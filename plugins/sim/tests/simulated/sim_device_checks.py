@@ -396,6 +396,15 @@ def test_inference_mode_and_threads():
     assert results == {1: [50, 0], 2: [100, 0], 3: [150, 0]}
 
 
+def test_a_tensor_stays_normal_after_use_in_inference_mode():
+    weight = torch.ones(2, device="npu")
+    with torch.inference_mode():
+        weight.view(torch.int32).sum()
+        weight.sum()
+    weight.add_(1).requires_grad_().square().sum().backward()
+    same(weight.grad, torch.full((2,), 4.0))
+
+
 def test_a_custom_op_needs_only_a_cpu_kernel():
     library = torch.library.Library("sim_custom", "FRAGMENT")
     library.define("twice(Tensor x) -> Tensor")
