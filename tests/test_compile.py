@@ -5,8 +5,8 @@ import torch
 from torch._subclasses.fake_tensor import FakeTensorMode
 
 import opreg
-from opreg_core import Backend, Kernel, Meta, Op
-from support.plugins import install_fake
+from opreg_core import ArgumentError, Backend, Kernel, Meta, Op
+from support.plugins import install_fake, plugin_of
 from support.processes import run_python
 
 
@@ -86,7 +86,7 @@ def test_an_op_without_a_meta_does_not_run_on_fake_tensors(register, ns):
         opreg.get_op(f"{ns}::f")(torch.ones(1))
 
 
-def test_a_backend_can_be_used_and_undone(register, ns):
+def test_a_backend_can_be_used_and_undone(register, ns, opreg_registry):
     class Recorder:
         options = None
 
@@ -99,6 +99,9 @@ def test_a_backend_can_be_used_and_undone(register, ns):
     assert ns in opreg.list_backends()
     assert torch.compile(lambda x: x + 1, backend=ns, options={"a": 1})(torch.ones(1)).item() == 2
     assert recorder.options == {"a": 1}
+
+    with pytest.raises(opreg.OpregError, match="Dynamo already has a backend named"):
+        opreg_registry.register(plugin_of(Backend(ns, recorder.compile)))
 
     handle.undo()
     assert ns not in opreg.list_backends() + torch.compiler.list_backends()
@@ -119,9 +122,18 @@ def test_a_shape_rule_touches_one_device_and_can_be_undone(register):
     assert shapes() == [3, 3]
 
 
+def test_a_shape_rule_names_its_op_in_errors(register):
+    def refuse(x):
+        raise ArgumentError("x", "be 2-D", x.dim())
+
+    register(Meta("aten::erfinv", refuse, device="cpu"))
+    with FakeTensorMode(), pytest.raises(opreg.OpregError, match="aten::erfinv: x must be 2-D"):
+        torch.empty(3).erfinv()
+
+
 def test_first_use_inside_a_trace_leaves_real_module_state(tmp_path):
     plugin = """
-        from opreg_core import Backend, Kernel, Meta, Op, hookimpl
+        from opreg_core import ArgumentError, Backend, Kernel, Meta, Op, hookimpl
         opreg_ops = hookimpl(lambda: [Op("lazy::shift(Tensor x) -> Tensor")])
         opreg_kernels = hookimpl(lambda: [Kernel("lazy::shift", "lazy_kernels:shift", provider="portable")])
         opreg_metas = hookimpl(lambda: [Meta("lazy::shift", "lazy_kernels:shift_meta")])

@@ -15,7 +15,7 @@ from torch.library import Library
 from opreg_core.binding import _torch
 from opreg_core.binding.lookup import load_target
 from opreg_core.declarations import Backend, Meta
-from opreg_core.errors import PluginError
+from opreg_core.errors import ArgumentError, PluginError
 from opreg_core.import_hooks import once_imported
 from opreg_core.plugins import Plugin
 from opreg_core.schema import canonical, namespace_of
@@ -82,8 +82,12 @@ def bind_shape_rules(name: str, rules: Mapping[str, tuple[Plugin, Meta]]) -> Und
             place = leaf.device if isinstance(leaf, Tensor) else leaf
             if isinstance(place, device) and place.type in rules:
                 rule = load(place.type)
-                with mode:
-                    result = rule(*args, **kwargs)
+                try:
+                    with mode:
+                        result = rule(*args, **kwargs)
+                except ArgumentError as error:
+                    error.op = error.op or name
+                    raise
                 if result is not NotImplemented:
                     return result
                 break
