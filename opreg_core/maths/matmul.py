@@ -58,7 +58,7 @@ def _native_wins(a: Tensor, b: Tensor) -> bool:
         return True
     # Without 16-bit instructions only dot products along contiguous memory are fast. Each row of `a`
     # reads `b` anew, but they gain more from threads than widening does.
-    most_rows = 4 if torch.get_num_threads() > 1 else 2
+    most_rows = 2 if torch.get_num_threads() == 1 else 4 if b.numel() <= _CHUNK else 5
     return a.dim() == 2 == b.dim() and a.shape[0] <= most_rows and a.stride(1) == 1 == b.stride(0)
 
 

@@ -11,7 +11,6 @@ F = TypeVar("F", bound=Callable[..., Any])
 
 _C: Any = torch._C
 
-any_requires_grad: Callable[..., bool] = _C._any_requires_grad
 below_autograd = _C._AutoDispatchBelowAutograd
 transforms_are_active: Callable[[], bool] = _C._are_functorch_transforms_active
 

@@ -40,11 +40,18 @@ def call_differentiable(op: Callable[..., Any], tensor_count: int, *args: Any) -
     if (
         torch.compiler.is_compiling()
         or _torch.transforms_are_active()
-        or (torch.is_grad_enabled() and _torch.any_requires_grad(*args[:tensor_count]))
+        or (torch.is_grad_enabled() and _any_requires_grad(args[:tensor_count]))
     ):
         return op(*args)
     with _torch.below_autograd():
         return op(*args)
+
+
+def _any_requires_grad(values: tuple[Any, ...]) -> bool:
+    for value in values:  # noqa: SIM110 (a generator costs more than the test)
+        if isinstance(value, Tensor) and value.requires_grad:
+            return True
+    return False
 
 
 @_torch.constant_in_traces

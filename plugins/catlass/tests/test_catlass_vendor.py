@@ -7,6 +7,7 @@ from pathlib import Path
 
 import catlass_stub
 import pytest
+import torch
 
 from support.processes import run_python
 
@@ -36,6 +37,9 @@ def package(tmp_path):
 
 
 def run(package, code, **options):
+    needs_device = "bare_npu(" in code or "opreg_sim" in code
+    if needs_device and torch.__version__ < (2, 13):
+        pytest.skip("the simulated device needs torch 2.13")
     return run_python(
         PRELUDE + textwrap.dedent(code), path=[package.parent, Path(__file__).parent], **options
     )
