@@ -15,6 +15,8 @@ PYTEST := OMP_NUM_THREADS=1 $(BIN)/python -m pytest -q -ra -n auto --maxprocesse
 demo: install
 	$(BIN)/opreg plugins
 	$(BIN)/opreg list
+	$(BIN)/opreg doctor
+	$(BIN)/opreg verify '*reshape_and_cache*'
 	$(BIN)/python examples/generate.py
 
 test: install torch-npu
@@ -31,6 +33,11 @@ lint: install
 
 bench: install
 	$(BIN)/python benchmarks/run.py $(ARGS)
+
+docs: install
+	$(BIN)/python docs/generate_op_reference.py
+	$(BIN)/python -m opreg_atb.functions
+	$(BIN)/python -m opreg_catlass.functions
 
 dist: install
 	$(PIP) wheel --no-deps --no-build-isolation --wheel-dir dist . $(addprefix ./,$(PLUGINS))

@@ -21,9 +21,24 @@ class Figure:
 
     @property
     def holds(self) -> bool:
-        too_high = self.at_most is not None and self.value > self.at_most
-        too_low = self.at_least is not None and self.value < self.at_least
-        return not (too_high or too_low)
+        return self.share <= 1
+
+    @property
+    def share(self) -> float:
+        """How much of what the target allows is used."""
+        if self.at_most is not None:
+            return self.value / self.at_most
+        return 0 if self.at_least is None else self.at_least / self.value
+
+    @property
+    def measured(self) -> str:
+        return f"{self.value:.3g}{self.unit if self.unit == 'x' else ' ' + self.unit}"
+
+    @property
+    def target(self) -> str:
+        if self.at_most is not None:
+            return f"≤ {self.at_most:.3g}"
+        return "" if self.at_least is None else f"≥ {self.at_least:.3g}"
 
 
 def seconds_per_call(*functions: Callable[[], object], rounds: int = 15, batch: float = 0.02) -> list[float]:

@@ -1,6 +1,6 @@
 """Runs the `measure()` of each bench_*.py in a process of its own and prints one table.
 
-python benchmarks/run.py [NAME ...] [--json FILE]
+python benchmarks/run.py [NAME ...] [--json FILE] [--publish]
 """
 
 from __future__ import annotations
@@ -14,6 +14,7 @@ from dataclasses import asdict
 from pathlib import Path
 
 from harness import Figure
+from publish import publish
 from rich.console import Console
 from rich.table import Table
 
@@ -24,17 +25,14 @@ def measure(name: str) -> list[Figure]:
     return list(importlib.import_module(f"bench_{name}").measure())
 
 
-def target_text(figure: Figure) -> str:
-    if figure.at_most is not None:
-        return f"≤ {figure.at_most:.3g}"
-    return "" if figure.at_least is None else f"≥ {figure.at_least:.3g}"
-
-
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", metavar="NAME", help=f"of: {', '.join(NAMES)}")
     parser.add_argument("--json", type=Path, help="also write the figures to this file")
+    parser.add_argument("--publish", action="store_true", help="rewrite the table and chart in the docs")
     options = parser.parse_args()
+    if options.publish and options.names:
+        parser.error("--publish needs a whole run")
     if unknown := set(options.names) - set(NAMES):
         parser.error(f"no benchmark is named {', '.join(sorted(unknown))}; choose from {', '.join(NAMES)}")
 
@@ -50,11 +48,12 @@ def main() -> int:
     table = Table("Benchmark", "Measured", "Target", "", "Ours / peer", box=None)
     for figure in figures:
         verdict = "ok" if figure.holds else "MISS"
-        value = f"{figure.value:.3g} {figure.unit}"
-        table.add_row(figure.name, value, target_text(figure), verdict, figure.detail)
+        table.add_row(figure.name, figure.measured, figure.target, verdict, figure.detail)
     console.print(table)
     if options.json:
         options.json.write_text(json.dumps([asdict(figure) for figure in figures], indent=1) + "\n")
+    if options.publish:
+        publish(figures)
     return 0 if all(figure.holds for figure in figures) else 1
 
 
