@@ -5,12 +5,12 @@ from __future__ import annotations
 from contextlib import AbstractContextManager
 from typing import TYPE_CHECKING
 
-from opreg_core import Backend, queries
+from opreg_core import Backend
 from opreg_core.registry import default_registry
-from opreg_core.reports import Description, PluginInfo
 from opreg_core.services import declared
 
 if TYPE_CHECKING:
+    from opreg_core.reports import Description, PluginInfo
     from opreg_core.verification.plan import Names
     from opreg_core.verification.results import Report
 
@@ -22,6 +22,8 @@ def list_ops(pattern: str = "*", *, plugin: str | None = None) -> list[str]:
 
 def list_plugins() -> list[PluginInfo]:
     """Every plugin by name, whether it is loaded, failed or disabled."""
+    from opreg_core import queries
+
     return queries.plugins(default_registry)
 
 
@@ -32,6 +34,8 @@ def list_backends() -> list[str]:
 
 def describe(name: str) -> Description:
     """An op's schemas, doc, plugin, kernels and limits, and whose meta functions are active."""
+    from opreg_core import queries
+
     return queries.describe(default_registry, name)
 
 

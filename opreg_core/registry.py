@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import os
 import threading
 import warnings
@@ -60,7 +61,8 @@ class Registry:
         with self._lock:
             if self._undiscovered:
                 self._undiscovered = False
-                self._discover()
+                with _collector_paused():
+                    self._discover()
             return self.catalogue
 
     def bind(self) -> Catalogue:
@@ -249,6 +251,18 @@ class Registry:
                 "`opreg doctor` checks the whole install.",
             ]
             raise LoadError("\n".join(lines)) from error
+
+
+@contextmanager
+def _collector_paused() -> Iterator[None]:
+    """Nothing made here is garbage, and one full collection of torch's objects takes as long as all the rest."""
+    was_on = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_on:
+            gc.enable()
 
 
 def _unused_name(implementation: object, taken: set[str]) -> str:

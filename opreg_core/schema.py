@@ -11,6 +11,8 @@ from opreg_core.errors import PluginError
 
 _HEAD = re.compile(r"\s*([A-Za-z_]\w*::[A-Za-z_]\w*(?:\.[A-Za-z_]\w*)?)\s*\(", re.ASCII)
 _TOKEN = re.compile(r""""(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*'|[()\[\],]""")
+# Most lists have no comma or quote inside a bracket, and need no walk.
+_PLAIN_LIST = re.compile(r"(\s*\w(?:[\w\s,*?=.+-]|\[\d*\]|\(\w+!?\))*)\)")
 _ITEM = re.compile(
     r"((?=[\w(])[\w.]*(?:\s*\(.*?\)|\[.*?\]|\s*[?!])*)\s*([A-Za-z_]\w*)?\s*(?:=\s*(.+))?", re.DOTALL
 )
@@ -100,6 +102,8 @@ def parse(schema: str) -> Schema:
 
 def _split_list(schema: str, text: str) -> tuple[list[str], str]:
     """Split at top-level commas up to the closing bracket; also return what follows it."""
+    if (plain := _PLAIN_LIST.match(text)) is not None:
+        return [item.strip() for item in plain[1].split(",")], text[plain.end() :]
     items, depth, start = [], 0, 0
     for token in _TOKEN.finditer(text):
         mark = token[0]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable
 from typing import Any
 
 from opreg_core.declarations import Backend, Kernel, Limit, Op, TorchNeed
@@ -11,10 +11,43 @@ from opreg_core.errors import PluginError
 from opreg_core.schema import Schema, parse
 from opreg_core.targets import is_target
 
-_TEXT_FIELDS = ("schema", "doc", "op", "name", "provider", "namespace", "module", "compiler", "pattern")
-_TARGET_FIELDS = ("target", "load")
-_OPTIONAL_TARGET_FIELDS = ("supports", "backward", "samples", "when")
-_NAME_LIST_FIELDS = ("writes", "returns", "host_args", "arg_names")
+
+def _is_device_type(value: object) -> bool:
+    return isinstance(value, str) and value.isidentifier() and value.islower()
+
+
+def _are_limits(value: object) -> bool:
+    return (
+        all(isinstance(limit, Limit) for limit in value)
+        if isinstance(value, list | tuple)
+        else is_target(value)
+    )
+
+
+def _is_need(value: object) -> bool:
+    return isinstance(value, TorchNeed) and all(map(str.isdigit, str(value.version).split(".")))
+
+
+# The names of fields, what they must hold, and the test for it.
+_RULES: list[tuple[str, str, Callable[[object], bool]]] = [
+    (
+        "schema doc op name provider namespace module compiler pattern",
+        "a string",
+        lambda x: isinstance(x, str),
+    ),
+    ("target load supports backward samples when", "a callable or a 'module:attribute' string", is_target),
+    (
+        "writes returns host_args arg_names",
+        "a tuple of argument names",
+        lambda x: isinstance(x, (list, tuple)),
+    ),
+    ("device", "a device type such as 'cpu'", _is_device_type),
+    ("priority", "a number", lambda x: isinstance(x, (int, float))),
+    ("limits", "a tuple of Limits, or a function", _are_limits),
+    ("needs", "a TorchNeed with a version such as '2.8'", _is_need),
+]
+_RULE_OF = {name: (wanted, test) for names, wanted, test in _RULES for name in names.split()}
+_NO_DEFAULT = object()
 
 # Dynamo registers these late and then dies on a duplicate, so they cannot be looked up in time.
 _TORCH_BACKENDS = (
@@ -24,8 +57,10 @@ _TORCH_BACKENDS = (
 
 def validate(declaration: Any) -> None:
     for name, value in vars(declaration).items():
-        if (wanted := _wanted(name, value)) is not None:
-            raise PluginError(f"{_label(declaration)}: {name} must be {wanted}, got {value!r}")
+        if name in _RULE_OF and value is not getattr(type(declaration), name, _NO_DEFAULT):
+            wanted, test = _RULE_OF[name]
+            if not test(value):
+                raise PluginError(f"{_label(declaration)}: {name} must be {wanted}, got {value!r}")
     if isinstance(declaration, Kernel) and declaration.device == "meta":
         raise PluginError(f"{_label(declaration)}: declare a Meta, not a Kernel for device 'meta'")
     if isinstance(declaration, Backend) and re.fullmatch(_TORCH_BACKENDS, declaration.name):
@@ -48,28 +83,6 @@ def checked_schema(op: Op) -> Schema:
     ):
         raise PluginError(f"{schema.name} has a keyword-only tensor, and torch allows such an op no backward")
     return schema
-
-
-def _wanted(name: str, value: object) -> str | None:
-    """What a field should have held, or None if it is fine."""
-    if name in _TEXT_FIELDS:
-        return None if isinstance(value, str) else "a string"
-    if name in _TARGET_FIELDS or (name in _OPTIONAL_TARGET_FIELDS and value is not None):
-        return None if is_target(value) else "a callable or a 'module:attribute' string"
-    if name in _NAME_LIST_FIELDS:
-        return None if isinstance(value, list | tuple) else "a tuple of argument names"
-    if name == "device" and value is not None:
-        plain = isinstance(value, str) and value.isidentifier() and value.islower()
-        return None if plain else "a device type such as 'cpu'"
-    if name == "priority":
-        return None if isinstance(value, int | float) else "a number"
-    if name == "limits" and not is_target(value):
-        listed = isinstance(value, Sequence) and all(isinstance(limit, Limit) for limit in value)
-        return None if listed else "a tuple of Limits, or a function"
-    if name == "needs" and value is not None:
-        numbered = isinstance(value, TorchNeed) and all(map(str.isdigit, str(value.version).split(".")))
-        return None if numbered else "a TorchNeed with a version such as '2.8'"
-    return None
 
 
 def _label(declaration: Any) -> str:

@@ -157,6 +157,14 @@ def test_first_use_inside_a_trace_leaves_real_module_state(tmp_path):
         import lazy_kernels
         assert type(lazy_kernels.TABLE) is torch.Tensor and not lazy_kernels.TABLE.is_inference()
         assert torch.compile(lambda x: x + 1, backend="lazy")(torch.ones(1)).item() == 2
+
+        # Dynamo came after the op was bound, and its traces must still refuse a backward.
+        try:
+            shift(torch.ones(2, requires_grad=True)).sum().backward()
+        except opreg.OpregError as error:
+            assert "declares no backward" in str(error)
+        else:
+            raise AssertionError("a gradient passed through")
         """,
         path=[tmp_path],
         env={"TORCH_COMPILE_CACHE_KEY_TAG": "mine"},

@@ -19,6 +19,7 @@ from opreg_core.binding.vendors import Rebind, VendorGate
 from opreg_core.catalogue import Catalogue, Entry
 from opreg_core.declarations import Backend, DeviceOverrides, Meta
 from opreg_core.errors import PluginError
+from opreg_core.import_hooks import Watch, once_imported
 from opreg_core.plugins import Plugin, PluginFault
 from opreg_core.schema import canonical, namespace_of
 from opreg_core.selection import VendorStanding
@@ -36,6 +37,7 @@ class Binder:
         self._gates: dict[str, VendorGate] = {}
         self._libraries: dict[tuple[Plugin, str], Library] = {}
         self._extensions: dict[Hashable, Undo] = {}
+        self._tracer_watch: Watch | None = None
 
     def sync(self, catalogue: Catalogue, preferred: Sequence[str]) -> None:
         """Raises `PluginFault` if torch refuses something; the next call takes that plugin's part out."""
@@ -43,6 +45,7 @@ class Binder:
         self._drop_departed()
         self._sync_gates()
         self._bind_new()
+        self._guard_traces()
         self.reselect(preferred)
         self._sync_extensions()
         self._salt_compile_caches()
@@ -146,6 +149,17 @@ class Binder:
         bound = self.ops[entry.name] = BoundOp(entry, library, standing, adopted=exists)
         bound.bind_slots()
         return bound
+
+    def _guard_traces(self) -> None:
+        """Every tracer imports Dynamo, so this part can wait for that, and most processes never pay for it."""
+
+        def guard_all() -> None:
+            for bound in list(self.ops.values()):
+                bound.guard_traces()
+
+        if self._tracer_watch is not None:
+            self._tracer_watch.stop()
+        self._tracer_watch = once_imported(_torch.DYNAMO_REGISTRY, guard_all) if self.ops else None
 
     def _library(self, plugin: Plugin, namespace: str) -> Library:
         if (plugin, namespace) not in self._libraries:

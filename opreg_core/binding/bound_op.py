@@ -39,6 +39,7 @@ class BoundOp:
         self._loaded: dict[tuple[Plugin, str | Factory], Function] = {}
         self._overrides: dict[str, Library] = {}
         self._native: dict[str, Function | None] = {}
+        self._needs_traced_guard = False
         self._guarded: Any = None
 
     @property
@@ -75,8 +76,12 @@ class BoundOp:
                 self._library, entry, partial(self._load, entry.op.backward, "backward", entry.plugin)
             )
         else:
-            self._guarded = find_overload(entry.name)
-            _torch.set_traced_autograd(self._guarded, gradients.traced_guard(entry, self._guarded))
+            self._needs_traced_guard = True
+
+    def guard_traces(self) -> None:
+        if self._needs_traced_guard and self._guarded is None:
+            self._guarded = find_overload(self.entry.name)
+            _torch.set_traced_autograd(self._guarded, gradients.traced_guard(self.entry, self._guarded))
 
     def update(self, entry: Entry, preferred: Sequence[str]) -> None:
         """Follow a change of kernels, meta or preference."""
