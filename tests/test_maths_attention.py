@@ -17,6 +17,7 @@ from opreg_core.maths.attention import (
     pack,
     read_lengths,
     sequence,
+    short,
 )
 
 SCALE = 0.3
@@ -36,11 +37,11 @@ class SameDevice(torch.overrides.TorchFunctionMode):
         return func(*args, **(kwargs or {}))
 
 
-def naive(query, key, value, bias):
+def naive(query, key, value, bias, scale):
     """One sequence's output and log-sum-exp."""
     group = query.shape[1] // key.shape[1]
     key, value = (tokens.double().repeat_interleave(group, 1) for tokens in (key, value))
-    scores = torch.einsum("ihd,jhd->hij", query.double(), key) * SCALE + bias
+    scores = torch.einsum("ihd,jhd->hij", query.double(), key) * scale + bias
     return torch.einsum("hij,jhd->ihd", scores.softmax(-1), value), scores.logsumexp(-1).T
 
 
@@ -81,6 +82,7 @@ def check(
     dtype=torch.float32,
     page_size=8,
     gain=1.0,
+    scale=SCALE,
     tolerance=2e-5,
 ):
     generator = torch.Generator().manual_seed(sum(keys))
@@ -118,7 +120,7 @@ def check(
         if shared_values
         else source(layout.replace("joined", "paged"), value_list, table, ids, page_size),
         pack(queries, keys),
-        scale=SCALE,
+        scale=scale,
         out=out,
         causal=causal,
         bias=None if bias is None else lambda span, rows, count: bias[..., rows, :count],
@@ -140,7 +142,7 @@ def check(
             if causal:
                 shift = len(key) - count if causal == "end" else 0
                 own.masked_fill_(torch.ones(count, len(key), dtype=torch.bool).triu(shift + 1), -torch.inf)
-            wanted[rows], wanted_lse[rows] = naive(query[rows], key, value, own)
+            wanted[rows], wanted_lse[rows] = naive(query[rows], key, value, own, scale)
     rounding = torch.finfo(dtype).eps / 2
     torch.testing.assert_close(out.double(), wanted, rtol=rounding + tolerance, atol=tolerance)
     if with_lse:
@@ -179,9 +181,45 @@ def test_random_batches_in_many_groups_and_chunks(first, monkeypatch):
         random_call(seed)
 
 
+@pytest.mark.parametrize("stack", [1024, 1 << 19])
+def test_random_batches_of_short_sequences_that_share_lengths(stack, monkeypatch):
+    monkeypatch.setattr(short, "_CPU_STACK", stack)
+    for seed in range(150):
+        choose = random.Random(seed).choice
+        shapes = [choose([(1, 1), (1, 6), (2, 2), (3, 7), (5, 5), (0, 4), (2, 0)]) for _ in range(2)]
+        queries, keys = zip(*[choose(shapes) for _ in range(choose([2, 3, 9]))], (1, 9), strict=True)
+        check(
+            queries,
+            keys,
+            layout=choose(["packed"] * 5 + list(LAYOUTS)),
+            heads=choose([(1, 1), (4, 2), (3, 3), (6, 1)]),
+            shared_values=choose([False, False, True]),
+            causal=choose([None, "start", "end"]),
+            mask=choose([None, "shared", "per_head", "hidden", "short"]),
+            dtype=choose([torch.float32, torch.float16, torch.bfloat16, torch.float64]),
+        )
+
+
+def test_sequences_of_one_length_may_have_biases_of_different_widths():
+    zeros, values, out = torch.zeros(4, 1, 1), torch.arange(4.0).view(4, 1, 1), torch.empty(4, 1, 1)
+
+    def bias(span, rows, count):
+        return torch.zeros(2, span.number + 1)
+
+    attend(zeros, Packed(zeros), Packed(values), pack([2, 2], [2, 2]), scale=1.0, out=out, bias=bias)
+    assert out.flatten().tolist() == [0, 0, 2.5, 2.5]
+
+
+@pytest.mark.parametrize("scale", [0.0, -0.3, 1e-60])
+@pytest.mark.parametrize("causal", [None, "start", "end"])
+def test_a_scale_need_not_be_positive(scale, causal):
+    check([40, 3, 3, 1], [40, 3, 3, 9], causal=causal, scale=scale)
+
+
+@pytest.mark.parametrize("heads", [(2, 2), (4, 2), (8, 2)])
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
-def test_decoding_more_keys_than_one_chunk_holds(dtype):
-    check([1, 1, 1, 1], [40_001, 3, 9_000, 8_990], dtype=dtype, page_size=128)
+def test_decoding_more_keys_than_one_chunk_holds(dtype, heads):
+    check([1, 1, 1, 1], [40_001, 3, 9_000, 8_990], dtype=dtype, heads=heads, page_size=128)
 
 
 @pytest.mark.parametrize(

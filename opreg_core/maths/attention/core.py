@@ -12,6 +12,7 @@ from opreg_core.maths.attention.batch import Span
 from opreg_core.maths.attention.decode import decode
 from opreg_core.maths.attention.job import Bias, Job, Softmax
 from opreg_core.maths.attention.sequence import attend_sequence
+from opreg_core.maths.attention.short import attend_short
 from opreg_core.maths.attention.sources import Source
 
 
@@ -52,5 +53,7 @@ def attend(
         single = [span for span in spans if span.queries == 1]
         if single and decode(job, single):
             spans = [span for span in spans if span.queries != 1]
+    if len(spans) > 1 and softmax is None and lse is None and query.shape[2] == out.shape[2] > 0:
+        spans = attend_short(job, spans)
     for span in spans:
         attend_sequence(job, span)

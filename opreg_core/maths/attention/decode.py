@@ -7,13 +7,15 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
+from opreg_core.maths.attention._torch import row_dots
 from opreg_core.maths.attention.batch import Span
 from opreg_core.maths.attention.decode_plan import Geometry, Group, groups
 from opreg_core.maths.attention.job import Job, apply_bias
 from opreg_core.maths.attention.sources import Joined, Paged, Source
 
-# Summing values in place reads each once per query head, so more heads to a kv head do better with a product.
-_MOST_HEADS_IN_PLACE = 4
+# Working in place reads a token once per query head, so more heads to a kv head do better with a product.
+_MOST_HEADS_TO_SCORE_IN_PLACE = 2
+_MOST_HEADS_TO_WEIGH_IN_PLACE = 4
 
 
 class _Rows:
@@ -26,6 +28,14 @@ class _Rows:
         count, slots, self.heads, self.width = source.pages.shape
         last = (count - 1) * geometry.page + (slots - 1) * geometry.slot + (self.heads - 1) * geometry.head
         self.matrix = source.pages.as_strided((last + 1, self.width), (self.width, 1))
+
+    def serves_in_place(self, job: Job, most_heads: int) -> bool:
+        return (
+            self.matrix.dtype is torch.float32 is job.dtype
+            and self.matrix.is_cpu
+            and job.query.shape[1] <= most_heads * self.heads
+            and not isinstance(job.values, int)
+        )
 
     def read(self, group: Group, chunk: int, dtype: torch.dtype) -> Tensor:
         """One chunk of a group's tokens, as `[sequences * Hk, tokens, D]`."""
@@ -42,7 +52,7 @@ def _as_rows(source: Source) -> _Rows | None:
         return None
     _, _, heads, width = source.pages.shape
     page, slot, head, channel = source.pages.stride()
-    if heads != source.heads or channel != 1 or page % width or slot % width or head % width:
+    if heads != source.heads or not width or channel != 1 or page % width or slot % width or head % width:
         return None
     return _Rows(source, Geometry(page // width, slot // width, head // width))
 
@@ -95,6 +105,8 @@ def _decode_group(job: Job, group: Group, keys: Sequence[_Rows], values: _Rows) 
 
 def _scores(job: Job, group: Group, query: Tensor, keys: Sequence[_Rows]) -> tuple[Tensor, Tensor | None]:
     """The scaled scores; and the first part of the keys, if it serves as the values and came in one chunk."""
+    if len(keys) == 1 and keys[0].serves_in_place(job, _MOST_HEADS_TO_SCORE_IN_PLACE):
+        return _scores_in_place(job, group, query, keys[0]), None
     queries = (query,) if len(keys) == 1 else query.split([part.width for part in keys], -1)
     paddings = (group.padding,) if group.length <= group.chunk else group.padding.split(group.chunk, -1)
     chunks, at_hand = [], None
@@ -110,16 +122,19 @@ def _scores(job: Job, group: Group, query: Tensor, keys: Sequence[_Rows]) -> tup
     return chunks[0] if len(chunks) == 1 else torch.cat(chunks, -1), at_hand
 
 
+def _scores_in_place(job: Job, group: Group, query: Tensor, keys: _Rows) -> Tensor:
+    """Multiply the keys where they lie, since gathering them would cost as much again."""
+    query_rows, key_rows = group.pairs(keys.geometry)
+    dots = row_dots(query.flatten(0, 1).contiguous(), query_rows, keys.matrix, key_rows)
+    dots = dots.view(len(group.spans), group.length, -1).mT.contiguous()
+    return torch.add(group.padding, dots.view(group.batch, -1, group.length), alpha=job.scale)
+
+
 def _weigh(job: Job, group: Group, weights: Tensor, values: _Rows, at_hand: Tensor | None) -> Tensor:
     """The weighted sums of the values, by sequence and query head."""
     if at_hand is not None:
         return torch.bmm(weights, at_hand[..., : job.out.shape[2]])
-    if (
-        values.matrix.dtype is torch.float32 is job.dtype
-        and weights.is_cpu
-        and weights.shape[1] <= _MOST_HEADS_IN_PLACE
-        and not isinstance(job.values, int)
-    ):
+    if values.serves_in_place(job, _MOST_HEADS_TO_WEIGH_IN_PLACE):
         return _weigh_in_place(group, weights, values)
     parts = (weights,) if group.length <= group.chunk else weights.split(group.chunk, -1)
     result = torch.bmm(parts[0], values.read(group, 0, job.dtype))
@@ -129,7 +144,7 @@ def _weigh(job: Job, group: Group, weights: Tensor, values: _Rows, at_hand: Tens
 
 
 def _weigh_in_place(group: Group, weights: Tensor, values: _Rows) -> Tensor:
-    """Sum the values where they lie, since gathering them would cost as much again."""
+    """Sum the values where they lie."""
     rows, starts = group.bags(values.geometry)
     runs = group.length // group.run
     if runs > 1:

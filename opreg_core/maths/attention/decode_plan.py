@@ -16,7 +16,7 @@ from opreg_core.maths.attention.sources import PageTable
 # How many key elements are gathered at a time: few enough to be still in the CPU's cache when multiplied.
 _CPU_CHUNK = 1 << 20
 _DEVICE_CHUNK = 1 << 26
-# A plan takes about 10 bytes for each score, so only plans for up to this many are remembered.
+# A plan takes about 25 bytes for each score, so only plans for up to this many are remembered.
 _REMEMBERED_SCORES = 1 << 19
 # In a large group, all heads finish a run of this many tokens before the next is fetched from memory.
 _RUN = 32
@@ -71,6 +71,7 @@ class Group:
         self._slots = positions % setting.page_size
         self._chunks: dict[Geometry, list[Tensor]] = {}
         self._bags: dict[Geometry, tuple[Tensor, Tensor]] = {}
+        self._pairs: dict[Geometry, tuple[Tensor, Tensor]] = {}
 
     def _cache_rows(self, geometry: Geometry) -> Tensor:
         """`[sequences * Hk, length]`."""
@@ -94,6 +95,16 @@ class Group:
             rows = rows.expand(-1, -1, self._setting.heads // self._setting.kv_heads, -1).flatten()
             self._bags[geometry] = rows, torch.arange(0, len(rows), self.run, device="cpu")
         return self._bags[geometry]
+
+    def pairs(self, geometry: Geometry) -> tuple[Tensor, Tensor]:
+        """The query row and the cache row of each score, by sequence, token and query head: in memory's order."""
+        if geometry not in self._pairs:
+            count, kv_heads = len(self.spans), self._setting.kv_heads
+            queries = torch.arange(count * self._setting.heads, device="cpu").view(count, 1, kv_heads, -1)
+            keys = self._cache_rows(geometry).view(count, kv_heads, -1, 1).transpose(1, 2)
+            queries, keys = (rows.contiguous().view(-1) for rows in torch.broadcast_tensors(queries, keys))
+            self._pairs[geometry] = queries, keys
+        return self._pairs[geometry]
 
 
 def groups(job: Job, spans: Sequence[Span], table: PageTable, kv_heads: int) -> Iterable[Group]:

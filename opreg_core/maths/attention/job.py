@@ -32,6 +32,13 @@ class Job:
     dtype: torch.dtype
 
 
+def additive(bias: Tensor, dtype: torch.dtype) -> Tensor:
+    """A bias as numbers to add."""
+    if bias.dtype is torch.bool:
+        return torch.zeros_like(bias, dtype=dtype).masked_fill_(bias, -torch.inf)
+    return bias.to(dtype)
+
+
 def apply_bias(scores: Tensor, bias: Tensor) -> None:
     if bias.dtype is torch.bool:
         scores.masked_fill_(bias, -torch.inf)

@@ -11,7 +11,7 @@ from torch.nn.functional import scaled_dot_product_attention
 
 from opreg_core.maths._torch import cpu_multiplies
 from opreg_core.maths.attention.batch import Span
-from opreg_core.maths.attention.job import Job, apply_bias
+from opreg_core.maths.attention.job import Job, additive, apply_bias
 
 # Bounds on one tile: its scores or its bias where we build them, and its scores where torch may.
 _TILE_ELEMENTS = 1 << 22
@@ -22,6 +22,7 @@ _SHORT_TILE = 256
 _FEWEST_ROWS = 32
 # The exponential of anything lower is 0, in float64 too.
 _UNDERFLOW = -750.0
+_LEAST_SCALE = torch.finfo(torch.float32).tiny
 
 
 class _Tile(NamedTuple):
@@ -98,7 +99,7 @@ def _fused_tiles(job: Job, span: Span, key: Tensor) -> Iterator[_Tile]:
     if not key.is_cpu:
         # Where a device has no fused kernel for a call, torch builds all the scores.
         yield from _tiles(job, span, _step(heads, span, _DEVICE_TILE_ELEMENTS))
-    elif job.bias is None and job.causal and _diagonal(job, span) == 0 and not _is_mid_sized(span):
+    elif _suits_causal_kernel(job, span):
         yield _Tile(slice(0, span.queries), min(span.keys, span.queries), is_causal=True)
     elif job.bias is None:
         yield from _tiles(job, span, _SHORT_TILE if job.causal else _LONG_TILE)
@@ -111,9 +112,16 @@ def _fused_tiles(job: Job, span: Span, key: Tensor) -> Iterator[_Tile]:
             yield from _without_hidden_keys(job, span, tile, key)
 
 
-def _is_mid_sized(span: Span) -> bool:
-    """The fused kernel skips future keys only 512 at a time, so our own tiles skip more here."""
-    return _SHORT_TILE < span.queries < _LONG_TILE
+def _suits_causal_kernel(job: Job, span: Span) -> bool:
+    return (
+        job.bias is None
+        and job.causal is not None
+        and _diagonal(job, span) == 0
+        # It scales the scores after setting future ones to -inf, which only a positive scale preserves.
+        and job.scale >= _LEAST_SCALE
+        # It skips future keys only 512 at a time, so our own tiles skip more at these sizes.
+        and not _SHORT_TILE < span.queries < _LONG_TILE
+    )
 
 
 def _without_hidden_keys(job: Job, span: Span, tile: _Tile, key: Tensor) -> Iterator[_Tile]:
@@ -151,9 +159,7 @@ def _run_fused(job: Job, tile: _Tile, rows: slice, key: Tensor, value: Tensor) -
     if query.stride(2) != 1:
         query = query.contiguous()
     if bias is not None:
-        if bias.dtype is torch.bool:
-            bias = torch.zeros_like(bias, dtype=job.dtype).masked_fill_(bias, -torch.inf)
-        bias = bias.to(job.dtype)
+        bias = additive(bias, job.dtype)
         bias = bias.unflatten(0, (kv_heads, -1)) if bias.dim() == 3 else bias[None, None]
 
     # With kv heads as the batch, each is shared by its group of query heads without a copy.
