@@ -7,6 +7,7 @@ from atb_attention_reference import reference
 from torch._subclasses import FakeTensorMode
 
 import opreg_atb
+from opreg_core import ArgumentError
 
 
 def assert_matches_reference(name, call):
@@ -139,3 +140,17 @@ def test_metas_take_host_lengths_beside_tensors_of_another_device(name):
             assert fake is None
         else:
             assert (fake.shape, fake.dtype, fake.device.type) == (real.shape, real.dtype, "meta")
+
+
+def test_the_vendors_example_of_the_prefix_encoder_traces_although_its_head_counts_disagree():
+    def call(cache_heads):
+        query, cache = torch.zeros(8, 28, 16), torch.zeros(2, 128, cache_heads, 16)
+        table = torch.zeros(1, 2, dtype=torch.int32)
+        return opreg_atb.npu_self_attention_prefix_encoder(query, cache, cache, table, [8], [8], 28, 0.1, 4)
+
+    with FakeTensorMode():
+        assert call(28).shape == call(4).shape == (8, 28, 16)
+        with pytest.raises(ArgumentError, match="key must have shape"):
+            call(7)
+    with pytest.raises(ArgumentError, match="key must have shape"):
+        call(28)

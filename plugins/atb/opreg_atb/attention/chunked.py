@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from opreg_atb.arguments import option, required
-from opreg_atb.attention.calls import Checked, Lengths, Names, kernel_and_meta
+from opreg_atb.attention.calls import Checked, Lengths, Names, kernel_and_meta, kv_head_count
 from opreg_atb.attention.compressed_masks import ALIBI_LINEAR, ALIBI_ROOT, TRIANGLE, Triangle, compressed_mask
 from opreg_atb.attention.masks import CAUSAL, TokenMask
 from opreg_atb.attention.paged import PagedCall
@@ -132,9 +132,18 @@ def _prefix_encoder(
     return call.run, output
 
 
+def prefix_encoder_meta(*args: Any, **options: Any) -> Tensor | None:
+    """The vendor's documented example has caches of `q_headnum` heads beside a smaller `kv_headnum`, and its
+    meta takes that. So only the kernel refuses it."""
+    key, heads, kv_heads = args[1], args[6], args[8]
+    if kv_head_count(heads, kv_heads, _ENCODER) != heads and key.dim() == 4 and key.shape[2] == heads:
+        args = (*args[:8], heads)
+    return _prefix_encoder(*args, **options)[1]
+
+
 splitfuse, splitfuse_meta = kernel_and_meta(_splitfuse)
 splitfuse_v2, splitfuse_v2_meta = kernel_and_meta(_splitfuse_v2)
 qlens, qlens_meta = kernel_and_meta(_qlens)
 prefix_v2, prefix_v2_meta = kernel_and_meta(_prefix_v2)
-prefix_encoder, prefix_encoder_meta = kernel_and_meta(_prefix_encoder)
-prefix_encoder_out, prefix_encoder_out_meta = prefix_encoder, prefix_encoder_meta
+prefix_encoder_out, prefix_encoder_out_meta = kernel_and_meta(_prefix_encoder)
+prefix_encoder = prefix_encoder_out
