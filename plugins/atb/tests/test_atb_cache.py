@@ -172,3 +172,21 @@ def test_bad_loads(culprit, changes):
         "value": torch.zeros(7, 2, 8),
     }
     assert_refused(atb.npu_paged_cache_load, arguments | changes, culprit)
+
+
+def test_tokens_may_come_from_the_caches_that_they_go_to():
+    caches = torch.randn(2, 3, 4, 2, 8)
+    key_cache, value_cache = caches[0].clone(), caches[1].clone()
+    wanted = caches.flatten(1, 2).clone()
+    wanted[0, 2:6] = wanted[1, 2:6] = caches[0, 0]
+    atb._npu_reshape_and_cache(key_cache[0], key_cache[0], key_cache, value_cache, ints([2, 3, 4, 5]))
+    assert torch.equal(torch.stack([key_cache, value_cache]).flatten(1, 2), wanted)
+    atb._npu_reshape_and_cache_siso(caches[0, 0], caches[0], ints([2, 3, 4, 5]))
+    assert torch.equal(caches[0], key_cache)
+
+
+@pytest.mark.parametrize("dtype", [torch.float8_e4m3fn, torch.float8_e5m2])
+def test_8_bit_floats_are_stored_bit_for_bit(dtype):
+    key, cache = randn(torch.int8, 3, 2, 8), torch.zeros(2, 4, 2, 8, dtype=torch.int8)
+    atb._npu_reshape_and_cache_siso(key.view(dtype), cache.view(dtype), ints([5, -1, 0]))
+    assert torch.equal(cache.flatten(0, 1)[[5, 0]], key[[0, 2]])

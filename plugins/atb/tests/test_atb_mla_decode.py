@@ -177,3 +177,10 @@ def test_unknown_options_are_refused_in_the_vendors_words(op, name):
     call, _ = make(torch.float32, [1], [5])
     error = assert_refused(getattr(atb, op), call | {"return_lse": True, name: "other"}, name)
     assert f"Unsupported {name} value" in str(error)
+
+
+def test_a_part_of_no_width_is_refused():
+    call = {"q_nope": torch.ones(1, 2, 8), "q_rope": torch.ones(1, 2, 0), "ctkv": torch.ones(1, 4, 1, 8)}
+    call |= {"k_rope": torch.ones(1, 4, 1, 0), "block_tables": ints([[0]]), "context_lens": [3]}
+    call |= {"q_headnum": 2, "qk_scale": 1.0, "kv_headnum": 1}
+    assert_refused(atb.npu_multi_head_latent_attention, call, "k_rope")

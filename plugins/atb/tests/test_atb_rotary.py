@@ -80,3 +80,13 @@ def test_bad_calls(culprit, value):
         "is_neox_style": False,
     }
     assert_refused(atb._npu_rotary_embedding, arguments | {culprit: value}, culprit)
+
+
+@pytest.mark.parametrize("shape", [(3, 32), (1, 3, 2, 16)])
+@pytest.mark.parametrize("is_neox_style", [True, False])
+def test_one_tensor_as_query_and_key_turns_once(shape, is_neox_style):
+    both, cache, positions = torch.randn(shape), torch.randn(5, 16), torch.tensor([4, 0, 2])
+    query = both.clone()
+    atb._npu_rotary_embedding(positions, query, both.clone(), 16, cache, is_neox_style)
+    atb._npu_rotary_embedding(positions, both, both, 16, cache, is_neox_style)
+    assert torch.equal(both, query)

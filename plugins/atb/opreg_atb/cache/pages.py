@@ -77,6 +77,9 @@ class Slots:
             tokens = tokens.reshape(tokens.shape[0], outer, inner)
         if tokens.numel() >= _WORTH_WIDENING:
             tokens, pages = as_words(tokens, pages)
+        if pages.dtype.itemsize == 1 and pages.is_floating_point():
+            # torch has no indexed copy for 8-bit floats.
+            tokens, pages = tokens.view(torch.uint8), pages.view(torch.uint8)
         if pages.is_contiguous():
             pages.view(blocks * block_size, outer, pages.shape[3]).index_copy_(0, self._slots, tokens)
         else:

@@ -25,6 +25,7 @@ def reshape_and_cache(
     if not fits_nd or (tagged_nz(key_cache) and _nz_misfit(key, value, key_cache, value_cache) is None):
         key_cache, value_cache = nz.by_rows(key_cache), nz.by_rows(value_cache)
     slots = Slots("slot_indices", slot_indices, key_cache)
+    key, value = _apart(key, key_cache), _apart(value, key_cache, value_cache)
     slots.store(key, key_cache)
     slots.store(value, value_cache)
 
@@ -40,7 +41,16 @@ def reshape_and_cache_siso_meta(key: Tensor, key_cache: Tensor, slot_indices: Te
 def reshape_and_cache_siso(key: Tensor, key_cache: Tensor, slot_indices: Tensor) -> None:
     reshape_and_cache_siso_meta(key, key_cache, slot_indices)
     expect_writable(key_cache=key_cache)
-    Slots("slot_indices", slot_indices, key_cache).store(key, key_cache)
+    Slots("slot_indices", slot_indices, key_cache).store(_apart(key, key_cache), key_cache)
+
+
+def _apart(tokens: Tensor, *caches: Tensor) -> Tensor:
+    """The tokens, copied if they lie in a cache that is about to be written, as when a block is moved."""
+    memory = tokens.untyped_storage()
+    for cache in caches:
+        if cache.untyped_storage() is memory:
+            return tokens.clone()
+    return tokens
 
 
 def _check(key: Tensor, value: Tensor, key_cache: Tensor, value_cache: Tensor, slot_indices: Tensor) -> bool:

@@ -25,11 +25,13 @@ def check_caches(layout: str, *caches: tuple[str, Tensor, int], oversized: bool 
     block_size: int | str = "block_size"
     for name, cache, width in caches:
         expect_rank(name, cache, 4)
+        if width == 0:
+            raise ArgumentError(name, "hold tokens of a positive width", "a width of 0")
         if layout == ND:
             expect_shape(name, cache, ("blocks", block_size, 1, width))
         else:
             strip = cache.shape[3] if is_strip(cache) else nz.strip_width(cache.dtype)
-            if width == 0 or width % strip != 0:
+            if width % strip != 0:
                 raise ArgumentError(name, f"hold tokens of whole NZ strips of {strip}", f"a width of {width}")
             strips = width // strip
             spare = oversized and cache.shape[1] % strips == 0

@@ -52,6 +52,9 @@ def rotary_embedding(
         expected = f"lie in [0, {length}), the rows of cos_sin_cache"
         raise ArgumentError("positions", expected, least if least < 0 else greatest)
 
+    if key.data_ptr() == query.data_ptr() and key.is_set_to(query):
+        # One tensor under both names turns once.
+        key = key[..., :0]
     angles = cos_sin_cache.index_select(0, positions).float()
     rotate = _rotate_halves if is_neox_style else _rotate_neighbours
     if query.dim() == 2 == key.dim() and query.numel() <= _BLOCK:
