@@ -65,6 +65,12 @@ def contiguous(names: str, *, inferred: bool = False) -> Limit:
     )
 
 
+def on_host(name: str, **where: Any) -> Limit:
+    return Limit(
+        f"{name} must be on the CPU", lambda call: getattr(call, name).is_cpu, inferred=True, **where
+    )
+
+
 def _given(call: Any, names: str) -> list[Any]:
     return [tensor for name in names.split() if (tensor := getattr(call, name)) is not None]
 

@@ -13,6 +13,7 @@ from opreg_atb.arguments import expect, required
 from opreg_atb.attention.calls import Checked, Function, expect_floats, kernel_and_meta
 from opreg_atb.attention.masks import DecodeAlibi
 from opreg_atb.attention.paged import PagedCall
+from opreg_atb.quant.maths import read_descale
 from opreg_core.maths.attention import attend
 from opreg_core.maths.checks import expect_choice, expect_device, expect_dtype
 
@@ -143,9 +144,8 @@ def _attend_int8_cache(call: PagedCall, k_descale: Tensor, v_descale: Tensor) ->
     """Scales per channel commute with both products, so they go on the query and the result, not the cache."""
 
     def by_query_head(descale: Tensor) -> Tensor:
-        if descale.dtype is torch.int64:
-            descale = descale.to(torch.int32).view(torch.float32)
-        return descale.reshape(call.kv_heads, -1).repeat_interleave(call.heads // call.kv_heads, 0)
+        by_kv_head = read_descale(descale).reshape(call.kv_heads, -1)
+        return by_kv_head.repeat_interleave(call.heads // call.kv_heads, 0)
 
     spans, keys, values = call.locate()
     query, out = call.query[: len(spans)] * by_query_head(k_descale), call.out[: len(spans)]

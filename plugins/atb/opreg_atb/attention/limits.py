@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from opreg_atb.chips import A2, ASCEND_950, INFERENCE
-from opreg_atb.declaring import HALF, contiguous, dtype_name, typed
+from opreg_atb.declaring import HALF, contiguous, dtype_name, on_host, typed
 from opreg_core import Limit
 
 _ONLY_A2 = Limit("the chip must be an Ascend 910B or A3", unless_on=A2)
@@ -18,12 +18,6 @@ _FLOAT16_ON_310P = replace(typed("query", "float16"), on=INFERENCE)
 
 def _listed(lengths: Any) -> list[Any]:
     return list(lengths.tolist() if hasattr(lengths, "tolist") else lengths)
-
-
-def _on_host(name: str, **where: Any) -> Limit:
-    return Limit(
-        f"{name} must be on the CPU", lambda call: getattr(call, name).is_cpu, inferred=True, **where
-    )
 
 
 def _mask_shape(*shapes: list[int], **where: Any) -> Limit:
@@ -91,8 +85,8 @@ def _latent_block_fits(call: Any) -> bool:
 
 
 _PAGED = (typed("block_table", "int32"), contiguous("out"))
-_CONTEXT_LENS = (typed("context_lens", "int32"), _on_host("context_lens", unless_on=INFERENCE))
-_SEQ_LEN = (typed("seq_len", "int32"), _on_host("seq_len"))
+_CONTEXT_LENS = (typed("context_lens", "int32"), on_host("context_lens", unless_on=INFERENCE))
+_SEQ_LEN = (typed("seq_len", "int32"), on_host("seq_len"))
 _EITHER_LAYOUT = (
     *_PAGED,
     _HALVES,

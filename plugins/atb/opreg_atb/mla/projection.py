@@ -9,7 +9,7 @@ from torch import Tensor
 
 from opreg_atb.arguments import FLOATS, expect, expect_single, required
 from opreg_atb.cache.pages import as_words, fits_nz
-from opreg_atb.quant.maths import quantize, rms_norm
+from opreg_atb.quant.maths import quantize, read_descale, rms_norm
 from opreg_core import ArgumentError
 from opreg_core.maths import nz
 from opreg_core.maths.checks import expect_device, expect_dtype, expect_rank
@@ -55,10 +55,7 @@ class Projection(NamedTuple):
         if weight.dtype != torch.int8:
             return widened_matmul(x, weight.T, x.dtype)
         normed = rms_norm(x, eps).mul_(self.gamma).add_(self.beta)
-        # The low half of an int64 descale holds the bits of a float32.
-        descale = (
-            self.descale.int().view(torch.float32) if self.descale.dtype == torch.int64 else self.descale
-        )
+        descale = read_descale(self.descale)
         if self.per_tensor:
             scale, offset, bias = self._per_tensor_arguments()
             product = int8_matmul(quantize(normed, scale.flatten(), offset.flatten()), weight.T, torch.int64)

@@ -12,6 +12,11 @@ def rms_norm(x: Tensor, eps: float) -> Tensor:
     return x / x.square().mean(-1, keepdim=True).add_(eps).sqrt_()
 
 
+def read_descale(descale: Tensor) -> Tensor:
+    """A descale as float32. An int64 one is no number: its low half holds the bits of a float32."""
+    return descale.int().view(torch.float32) if descale.dtype is torch.int64 else descale
+
+
 def to_int8_range_(values: Tensor) -> Tensor:
     """Round floats in place, halves to even, and saturate. NaN becomes 0, since casting it is undefined."""
     return values.round_().clamp_(-128, 127).nan_to_num_(0.0)
