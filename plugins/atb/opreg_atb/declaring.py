@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from functools import cache
 from inspect import cleandoc
 from typing import Any
 
@@ -12,7 +13,7 @@ HALF = ("float16", "bfloat16")
 
 
 def _highest_rank(call: Any) -> int:
-    return max((value.dim() for value in vars(call).values() if hasattr(value, "dim")), default=0)
+    return max([getattr(value, "ndim", 0) for value in vars(call).values()])
 
 
 # In the vendor's words, which its callers match on.
@@ -40,27 +41,38 @@ class Family:
 
 
 def dtype_name(tensor: Any) -> str:
-    return str(tensor.dtype).removeprefix("torch.")
+    return _short_name(tensor.dtype)
+
+
+@cache
+def _short_name(dtype: object) -> str:
+    return str(dtype).removeprefix("torch.")
 
 
 def typed(names: str, *dtypes: str, when: tuple[str, Callable[[Any], object]] | None = None) -> Limit:
     """The named tensors, where given, share one of `dtypes`. `when` is a condition, in words and as a test."""
+    arguments = names.split()
 
     def holds(call: Any) -> bool:
-        if when is not None and not when[1](call):
-            return True
-        found = {dtype_name(tensor) for tensor in _given(call, names)}
-        return len(found) <= 1 and found <= set(dtypes)
+        allowed = dtypes
+        for name in arguments:
+            if (tensor := getattr(call, name)) is not None:
+                found = _short_name(tensor.dtype)
+                if found not in allowed:
+                    return when is not None and not when[1](call)
+                allowed = (found,)
+        return True
 
-    alike = " (the same for all)" if len(dtypes) > 1 and " " in names else ""
-    text = f"{_listed(names.split(), 'and')} must be {_listed(dtypes, 'or')}{alike}"
+    alike = " (the same for all)" if len(dtypes) > 1 and len(arguments) > 1 else ""
+    text = f"{_listed(arguments, 'and')} must be {_listed(dtypes, 'or')}{alike}"
     return Limit(text if when is None else f"{when[0]}, {text}", holds)
 
 
 def contiguous(names: str, *, inferred: bool = False) -> Limit:
+    arguments = names.split()
     return Limit(
-        f"{_listed(names.split(), 'and')} must be contiguous",
-        lambda call: all(tensor.is_contiguous() for tensor in _given(call, names)),
+        f"{_listed(arguments, 'and')} must be contiguous",
+        lambda call: all(getattr(call, name).is_contiguous() for name in arguments),
         inferred=inferred,
     )
 
@@ -69,10 +81,6 @@ def on_host(name: str, **where: Any) -> Limit:
     return Limit(
         f"{name} must be on the CPU", lambda call: getattr(call, name).is_cpu, inferred=True, **where
     )
-
-
-def _given(call: Any, names: str) -> list[Any]:
-    return [tensor for name in names.split() if (tensor := getattr(call, name)) is not None]
 
 
 def _listed(words: Sequence[str], conjunction: str) -> str:

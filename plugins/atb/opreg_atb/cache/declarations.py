@@ -38,7 +38,7 @@ def _layout_limits(is_nd: Any) -> list[Limit]:
         typed("value_cache", *HALF, when=is_nz),
         Limit(
             "NZ caches must have a block size that is a multiple of 16",
-            lambda call: is_nd(call) or call.key_cache.shape[2] % 16 == 0,
+            lambda call: call.key_cache.shape[2] % 16 == 0 or is_nd(call),
         ),
     ]
 
