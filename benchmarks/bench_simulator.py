@@ -85,14 +85,15 @@ def overheads(calls: Callable[[str], dict[str, Call]], note: str = "") -> Iterat
 
 
 def measure() -> Iterator[Figure]:
-    opreg_sim.enable(limits=False)
+    opreg_sim.enable()
     torch.manual_seed(0)
     yield from overheads(small_calls)
     yield from overheads(declared_calls)
-    # Each op's limits are its own code, and cost what they cost: these figures have no target.
-    opreg_sim.enable(limits=True)
-    for figure in overheads(declared_calls, " with its limits checked"):
+    # The target is for the default. These show how much of it the ops' own limits take.
+    opreg_sim.enable(limits=False)
+    for figure in overheads(declared_calls, " with limits off"):
         yield replace(figure, at_most=None)
+    opreg_sim.enable(limits=True)
 
     model, tokens = nn.Sequential(nn.Embedding(1000, WIDTH), Block(), Block()), torch.randint(1000, (2, 128))
     ours = partial(copy.deepcopy(model).to("npu"), tokens.to("npu"))

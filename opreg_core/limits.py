@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from fnmatch import fnmatchcase
-from functools import cache
+from functools import cache, partial
 from types import SimpleNamespace
 from typing import Any
 
 from opreg_core.catalogue import Entry
 from opreg_core.declarations import Limit
+from opreg_core.schema import Schema
 from opreg_core.targets import resolve
 
 
@@ -35,16 +36,31 @@ def listed_limits(entry: Entry) -> Sequence[Limit]:
 
 def broken_limits(entry: Entry, chip: str, arguments: Mapping[str, Any]) -> list[Limit]:
     """`arguments` holds every argument under its schema name, in order."""
+    return limit_test(entry, chip)(arguments)
+
+
+def limit_test(entry: Entry, chip: str) -> Callable[[Mapping[str, Any]], list[Limit]]:
+    """`broken_limits` for many calls: what applies on the chip is worked out once."""
     limits = entry.op.limits
     if isinstance(limits, str) or not isinstance(limits, Sequence):
-        positional = [arguments[slot.name] for slot in entry.schema.arguments if not slot.keyword_only]
-        keywords = {slot.name: arguments[slot.name] for slot in entry.schema.arguments if slot.keyword_only}
-        reasons = resolve(limits, role=f"the limits of {entry.name}")(chip, *positional, **keywords) or ()
-        return [reason if isinstance(reason, Limit) else Limit(str(reason)) for reason in reasons]
+        return partial(_ask, resolve(limits, role=f"the limits of {entry.name}"), entry.schema, chip)
+    return partial(_test, [limit for limit in limits if applies(limit, chip)], entry.op.arg_names)
+
+
+def _test(limits: Sequence[Limit], names: Sequence[str], arguments: Mapping[str, Any]) -> list[Limit]:
     call = SimpleNamespace()
-    vars(call).update(zip(entry.op.arg_names or arguments, arguments.values(), strict=True))
+    call.__dict__.update(zip(names, arguments.values(), strict=True) if names else arguments)
     return [
         replace(limit, text=f"{limit.text}, but got {limit.got(call)}") if limit.got else limit
-        for limit in listed_limits(entry)
-        if applies(limit, chip) and not (limit.holds and limit.holds(call))
+        for limit in limits
+        if not (limit.holds and limit.holds(call))
     ]
+
+
+def _ask(
+    function: Callable[..., Any], schema: Schema, chip: str, arguments: Mapping[str, Any]
+) -> list[Limit]:
+    positional = [arguments[slot.name] for slot in schema.arguments if not slot.keyword_only]
+    keywords = {slot.name: arguments[slot.name] for slot in schema.arguments if slot.keyword_only}
+    reasons = function(chip, *positional, **keywords) or ()
+    return [reason if isinstance(reason, Limit) else Limit(str(reason)) for reason in reasons]

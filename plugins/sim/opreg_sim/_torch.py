@@ -97,6 +97,11 @@ def aten_ops_with_kernel(key: str) -> set[str]:
     return {name.removeprefix("aten::") for name in names if name.startswith("aten::")}
 
 
+def has_kernel(op: Any, key: str) -> bool:
+    """Whether one was registered for that very key."""
+    return bool(_C._dispatch_has_kernel_for_dispatch_key(op.name(), key))
+
+
 def has_cpu_kernel(op: Any) -> bool:
     return bool(_C._dispatch_has_computed_kernel_for_dispatch_key(op.name(), "CPU"))
 

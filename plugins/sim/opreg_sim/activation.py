@@ -66,7 +66,7 @@ def current_chip() -> str:
 
 
 def settings() -> Settings:
-    if not is_enabled():
+    if _settings is None and not is_enabled():
         raise SimulatorError("The simulator is off. Call opreg_sim.enable(), or run under `opreg simulate`.")
     assert _settings is not None
     return _settings

@@ -5,18 +5,18 @@ from __future__ import annotations
 import re
 import sys
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from torch import Tensor
 
-from opreg_core import Limit, services
+from opreg_core import Limit
 from opreg_core.catalogue import Entry
 from opreg_core.errors import PluginError, chain_text
+from opreg_core.limits import limit_test
 from opreg_core.schema import namespace_of
 from opreg_sim import _torch
-from opreg_sim.activation import settings
-from opreg_sim.device.memory import NPU, anchor_on, restrided
+from opreg_sim.device.memory import NPU
 from opreg_sim.errors import LimitError, LimitWarning
 
 _ATB_MAX_DIMS = 8
@@ -32,25 +32,24 @@ class _Moved(Tensor):
     device = NPU
 
 
-class CheckedOp:
-    """An op on host tensors, behind the chip's limits. `moved` are the host arguments that are on the npu."""
+class LimitCheck:
+    """One op's limits on one chip. `moved` are the host arguments that the caller has on the npu."""
 
-    def __init__(self, entry: Entry, moved: Sequence[str]) -> None:
-        self._entry = entry
-        self._moved = moved
-        self._op = _torch.direct(
-            services.get_op(entry.name if "." in entry.name else f"{entry.name}.default")
-        )
+    def __init__(self, entry: Entry, op: Any, chip: str, moved: Sequence[str]) -> None:
+        self._entry, self._op, self._chip, self._moved = entry, op, chip, moved
+        self._defaults = {argument.name: argument.default_value for argument in _torch.arguments_of(op)}
+        self._test = limit_test(entry, chip)
 
-    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        chip, enforced = settings()
-        if enforced and self._entry.op.limits:
-            self._check_limits(chip, self._entry.schema.by_name(args, kwargs))
-        return self._op(*args, **kwargs)
+    def then(self, kernel: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        """Run a kernel on host tensors, if the chip would."""
+        arguments = self._defaults | kwargs
+        arguments.update(zip(self._defaults, args, strict=False))
+        if broken := self._broken(arguments):
+            self._object(broken, arguments)
+        return kernel(*args, **kwargs)
 
-    def _check_limits(self, chip: str, arguments: dict[str, Any]) -> None:
-        label = self._entry.label
-        broken = self._broken(chip, arguments)
+    def _object(self, broken: Sequence[Limit], arguments: dict[str, Any]) -> None:
+        chip, label = self._chip, self._entry.label
         if facts := [limit for limit in broken if not limit.inferred]:
             # A limit without a test rules out the op as a whole, whatever the arguments.
             if all(limit.holds for limit in facts):
@@ -58,28 +57,32 @@ class CheckedOp:
             raise LimitError(
                 f"{chip} would refuse this call of {label}. Unmet limit: {_listed(facts)}. {_CURE}"
             )
-        if broken:
-            message = (
-                f"{chip} would probably refuse this call of {label}. Unmet inferred limit: {_listed(broken)}."
-            )
-            warnings.warn(message, LimitWarning, stacklevel=_callers_level())
+        message = (
+            f"{chip} would probably refuse this call of {label}. Unmet inferred limit: {_listed(broken)}."
+        )
+        warnings.warn(message, LimitWarning, stacklevel=_callers_level())
 
-    def _broken(self, chip: str, arguments: dict[str, Any]) -> list[Limit]:
-        shown = arguments | {name: arguments[name].as_subclass(_Moved) for name in self._moved}
+    def _broken(self, arguments: dict[str, Any]) -> list[Limit]:
+        shown = arguments
+        for name in self._moved:
+            shown = shown | {name: arguments[name].as_subclass(_Moved)}
         try:
-            return services.refusals(self._entry.name, chip, (), shown)
+            return self._test(shown)
         except Exception as error:
-            crash = error
-        self._rehearse(arguments)
-        raise PluginError(
-            f"A limit of {self._entry.label} failed on a valid call: {chain_text(crash)}"
-        ) from crash
+            try:
+                self._rehearse(arguments)
+            except Exception as verdict:
+                # That a malformed call also trips a limit is beside the point.
+                raise verdict from verdict.__cause__
+            raise PluginError(
+                f"A limit of {self._entry.label} failed on a valid call: {chain_text(error)}"
+            ) from error
 
     def _rehearse(self, arguments: dict[str, Any]) -> None:
         """Limits speak of well-formed calls, so let the op reject a malformed one, writing to copies only."""
         if namespace_of(self._entry.name) == "atb":
             self._refuse_atb_ranks(arguments)
-        written = {name: arguments[name] for name in self._entry.written if name in arguments}
+        written = {name: arguments[name] for name in self._entry.written}
         self._op(**arguments | _torch.tree_map_only(Tensor, _scratch_copy, written))
 
     def _refuse_atb_ranks(self, arguments: dict[str, Any]) -> None:
@@ -96,7 +99,7 @@ def _scratch_copy(tensor: Tensor) -> Tensor:
     storage = tensor.untyped_storage()
     copy = storage.clone()
     vars(copy).update(vars(storage))
-    return restrided(anchor_on(copy, tensor.dtype), like=tensor)
+    return tensor.new_empty(0).set_(copy, tensor.storage_offset(), tensor.shape, tensor.stride())
 
 
 def _callers_level() -> int:

@@ -3,15 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
-from torch.autograd.graph import increment_version
+from torch import Tensor
 
 from opreg_core import Factory, Kernel, Op, hookimpl, services
+from opreg_core.catalogue import Entry
 from opreg_core.schema import canonical
+from opreg_sim import _torch
+from opreg_sim.activation import settings
 from opreg_sim.device.execution import execute
-from opreg_sim.device.plans import Plan
-from opreg_sim.limits import CheckedOp
+from opreg_sim.device.plans import Function, Plan
+from opreg_sim.limits import LimitCheck
 
 
 class Provider:
@@ -25,26 +29,48 @@ def install() -> None:
 
 
 class _Kernel:
+    """One overload on the npu. It keeps a plan for each setting and placement of the host arguments."""
+
     def __init__(self, name: str) -> None:
-        self._entry = services.catalogue().entries[canonical(name)]
-        self._written = self._entry.written
-        self._plans: dict[tuple[str, ...], Plan] = {}
+        self._name = canonical(name)
+        self._refresh()
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        entry = self._entry
-        arguments = entry.schema.by_name(args, kwargs)
-        moved = tuple(name for name in entry.op.host_args if getattr(arguments.get(name), "is_npu", False))
-        result = execute(self._plans.get(moved) or self._plan(moved), args, kwargs)
-        # The writes went to host views, of which autograd knows nothing.
-        for name in self._written:
-            if (written := arguments.get(name)) is not None:
-                increment_version(
-                    [item for item in written if item is not None] if type(written) is list else written
-                )
-        return result
+        if self._catalogue is not services.catalogue():
+            self._refresh()
+        moved: tuple[str, ...] = ()
+        for place, name in self._host_args:
+            value = args[place] if place < len(args) else kwargs.get(name)
+            if isinstance(value, Tensor) and not value.is_cpu:
+                moved += (name,)
+        key = settings(), moved
+        if (plan := self._plans.get(key)) is None:
+            plan = self._plans[key] = self._plan(moved)
+        return execute(plan, args, kwargs)
+
+    def _refresh(self) -> None:
+        catalogue = services.catalogue()
+        self._entry = entry = catalogue.entries[self._name]
+        self._names = tuple(slot.name for slot in entry.schema.arguments)
+        self._host_args = [pair for pair in enumerate(self._names) if pair[1] in entry.op.host_args]
+        self._plans: dict[object, Plan] = {}
+        self._catalogue = catalogue
 
     def _plan(self, moved: tuple[str, ...]) -> Plan:
         entry = self._entry
-        names = tuple(slot.name for slot in entry.schema.arguments)
-        plan = Plan(entry.name, CheckedOp(entry, moved), names, self._written, entry.op.host_args)
-        return self._plans.setdefault(moved, plan)
+        op = services.get_op(entry.name if "." in entry.name else f"{entry.name}.default")
+        compute = _host_kernel(entry, op)
+        chip, enforced = settings()
+        if enforced and entry.op.limits:
+            compute = partial(LimitCheck(entry, op, chip, moved).then, compute)
+        return Plan(entry.name, compute, self._names, frozenset(entry.written), entry.op.host_args)
+
+
+def _host_kernel(entry: Entry, op: Any) -> Function:
+    """What the CPU would run. Only a choice between kernels is worth a second trip through the dispatcher."""
+    kernels = [owned.declaration for owned in entry.kernels if owned.declaration.device in (None, "cpu")]
+    if len(kernels) == 1 and kernels[0].supports is None and not _torch.has_kernel(op, "CPU"):
+        provider = kernels[0].provider
+        if sum(owned.declaration.provider == provider for owned in entry.kernels) == 1:
+            return services.kernel_function(entry.name, provider)
+    return _torch.direct(op)

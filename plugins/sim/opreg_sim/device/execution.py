@@ -13,6 +13,9 @@ from opreg_sim.device.memory import CPU, NPU, device_storage, device_view, follo
 from opreg_sim.device.plans import Plan
 from opreg_sim.errors import NotSimulatedError, SimulatorError, not_simulated
 
+# Asking `isinstance(value, Tensor)` of these is slow, since it goes through a metaclass.
+_AS_THEY_ARE = frozenset({type(None), bool, int, float, str, torch.dtype, torch.layout, torch.memory_format})
+
 
 class Observer:
     """What graphs need: `intercept` runs each call in its stead while they capture or wait."""
@@ -40,8 +43,14 @@ class Call:
         # Pairs of a caller's tensor and its host view.
         self.views: list[tuple[Tensor, Tensor]] = []
         self.written: list[tuple[Tensor, Tensor]] = []
-        self.args = list(map(self._lower, plan.names, args))
-        self.kwargs = {name: self._lower(name, value) for name, value in kwargs.items()}
+        self.args = list(args)
+        for place, value in enumerate(args):
+            if type(value) not in _AS_THEY_ARE:
+                self.args[place] = self._lower(plan.names[place], value)
+        self.kwargs = dict(kwargs)
+        for name, value in kwargs.items():
+            if type(value) not in _AS_THEY_ARE:
+                self.kwargs[name] = self._lower(name, value)
 
     def compute(self) -> Any:
         """The results, still on the host."""
@@ -53,13 +62,19 @@ class Call:
                 _follow(tensor, view)
 
     def lift(self, result: Any) -> Any:
-        return result if self.leaves_device else self._lift(result)
+        return result if self.leaves_device or result is None else self._lift(result)
 
     def _lower(self, name: str, value: Any) -> Any:
         if isinstance(value, Tensor):
             if value.device != NPU:
                 return self._foreign(name, value)
-            view = self._view_of(value)
+            # Kernels may compare their arguments by identity.
+            for known, view in self.views:  # noqa: B007
+                if known is value:
+                    break
+            else:
+                view = host_view(value)
+                self.views.append((value, view))
             if name in self.plan.written:
                 self.written.append((value, view))
             return view
@@ -70,15 +85,6 @@ class Call:
                 return CPU
             self.leaves_device = True
         return value
-
-    def _view_of(self, tensor: Tensor) -> Tensor:
-        # Kernels may compare their arguments by identity.
-        for known, view in self.views:
-            if known is tensor:
-                return view
-        view = host_view(tensor)
-        self.views.append((tensor, view))
-        return view
 
     def _foreign(self, name: str, tensor: Tensor) -> Tensor:
         plan = self.plan

@@ -65,7 +65,8 @@ def host_storage(storage: UntypedStorage) -> UntypedStorage:
 def device_storage(host: UntypedStorage) -> UntypedStorage:
     size = host.nbytes()
     storage = _torch.storage_over(host.data_ptr(), NPU, size)
-    storage.__dict__.update(host=host, lease=_Lease(size))
+    attributes = storage.__dict__
+    attributes["host"], attributes["lease"] = host, _Lease(size)
     return storage
 
 
@@ -84,17 +85,10 @@ def host_view(tensor: Tensor) -> Tensor:
     # Restriding a tensor is the cheapest way to make one, so a storage keeps one at hand.
     anchor: Tensor | None = storage.__dict__.get("anchor")
     if anchor is None or anchor.dtype is not dtype:
-        anchor = storage.__dict__["anchor"] = anchor_on(host_storage(storage), dtype)
-    return restrided(anchor, like=tensor)
-
-
-def anchor_on(host: UntypedStorage, dtype: torch.dtype) -> Tensor:
-    return torch.empty(0, dtype=dtype, device=CPU).set_(host, 0, (0,), (1,))
-
-
-def restrided(anchor: Tensor, like: Tensor) -> Tensor:
-    view = anchor.as_strided(like.shape, like.stride(), like.storage_offset())
-    return _with_signs_of(like, view) if like.is_neg() or like.is_conj() else view
+        anchor = torch.empty(0, dtype=dtype, device=CPU).set_(host_storage(storage), 0, (0,), (1,))
+        storage.__dict__["anchor"] = anchor
+    view = anchor.as_strided(tensor.shape, tensor.stride(), tensor.storage_offset())
+    return _with_signs_of(tensor, view) if tensor.is_neg() or tensor.is_conj() else view
 
 
 def device_view(tensor: Tensor, storage: UntypedStorage) -> Tensor:

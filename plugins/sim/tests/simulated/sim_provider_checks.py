@@ -1,6 +1,8 @@
 """Declared ops on the device: who runs them, and what the chip refuses."""
 
+import gc
 import warnings
+import weakref
 
 import pytest
 import torch
@@ -94,8 +96,22 @@ def test_a_write_is_seen_by_autograd(demo):
     x, lengths, out = operands(2, 4)
     loss = (torch.ones_like(x, requires_grad=True) * out).sum()
     demo(x, lengths, out)
+    assert out._version == 1
     with pytest.raises(RuntimeError, match="modified by an inplace operation"):
         loss.backward()
+
+
+def test_the_npu_follows_the_cpus_choice_of_kernel(demo):
+    class Rival:
+        @hookimpl
+        def opreg_kernels(self):
+            return [Kernel("npu::npu_tag", lambda x: x.new_tensor(7), provider="rival", device="cpu")]
+
+    x = torch.ones(2, device="npu")
+    assert torch_npu.npu_tag(x).item() == -1
+    with opreg.register_plugin(Rival()):
+        assert torch_npu.npu_tag(x).item() == 7
+    assert torch_npu.npu_tag(x).item() == -1
 
 
 def test_kernels_see_the_nz_tag(demo):
@@ -133,12 +149,19 @@ def test_only_host_arguments_may_stay_on_the_host(demo):
         ),
     ],
 )
-def test_a_refused_call_writes_nothing(demo, chip, shape, lengths, error, words):
+def test_a_refused_call_writes_and_keeps_nothing(demo, chip, shape, lengths, error, words):
     opreg_sim.enable(chip)
     x, lengths, out = operands(*shape, lengths=lengths)
-    with pytest.raises(error, match=words):
-        demo(x, lengths, out)
-    assert not out.any()
+    gc.disable()
+    try:
+        with pytest.raises(error, match=words):
+            demo(x, lengths, out)
+        assert not out.any()
+        memory = weakref.ref(out.untyped_storage().host)
+        del out
+        assert memory() is None
+    finally:
+        gc.enable()
 
 
 def test_an_inferred_limit_warns(demo):
