@@ -20,7 +20,9 @@ generator = torch.Generator()
 _generator_lock = threading.RLock()
 
 _HALVES = (torch.float16, torch.bfloat16)
-_PRODUCTS = {"aten::mm", "aten::bmm", "aten::addmm", "aten::baddbmm"}
+_PRODUCTS = ("mm", "bmm", "addmm", "addbmm", "baddbmm", "convolution")
+# Each overload of a product, and the one that returns a new tensor.
+_FUNCTIONAL = {f"aten::{name}{form}": name for name in _PRODUCTS for form in ("", "_", ".out")}
 _WIDEST = {bool: torch.bool, int: torch.int64, float: torch.float64, complex: torch.complex128}
 # The arguments of torch's own ops that may be on the host, besides scalars and lists of indices.
 _HOST_ARGUMENTS = {
@@ -53,8 +55,9 @@ def plan_for(op: Any) -> Plan:
     names = tuple(argument.name for argument in arguments)
     types = [str(argument.type) for argument in arguments]
     compute = _torch.direct(op)
-    if name in _PRODUCTS:
-        compute = partial(_multiply_widened, compute)
+    if name in _FUNCTIONAL:
+        functional = _torch.direct(_torch.aten_op(_FUNCTIONAL[name]))
+        compute = partial(_multiply_widened, compute, functional, name.endswith("_"))
     if torch.Tag.nondeterministic_seeded in op.tags:
         compute = _drawing(op, names)
     if op.namespace == "aten":
@@ -75,12 +78,26 @@ def plan_for(op: Any) -> Plan:
     return Plan(name, compute, names, frozenset(written), frozenset(on_host), needs_values)
 
 
-def _multiply_widened(product: Function, /, *operands: Tensor, **scales: Any) -> Any:
+def _multiply_widened(
+    product: Function, functional: Function, in_place: bool, /, *args: Any, **kwargs: Any
+) -> Any:
     """Most CPUs have no fast product of halves."""
-    dtype = operands[0].dtype
-    if dtype not in _HALVES or any(operand.dtype != dtype for operand in operands):
-        return product(*operands, **scales)
-    return product(*(operand.float() for operand in operands), **scales).to(dtype)
+    dtype = args[0].dtype
+    if dtype not in _HALVES or any(
+        isinstance(value, Tensor) and value.dtype != dtype for value in (*args, *kwargs.values())
+    ):
+        return product(*args, **kwargs)
+    scales = {name: value for name, value in kwargs.items() if name != "out"}
+    result = functional(*(value.float() if isinstance(value, Tensor) else value for value in args), **scales)
+    target = args[0] if in_place else kwargs.get("out")
+    if target is None:
+        return result.to(dtype)
+    if target.shape == result.shape:
+        return target.copy_(result)
+    if in_place or target.numel():
+        # torch has its own error or warning for a target of another shape.
+        return product(*args, **kwargs)
+    return target.resize_(result.shape).copy_(result)
 
 
 def _with_numbers_as_tensors(compute: Function, places: list[int], /, *args: Any, **kwargs: Any) -> Any:

@@ -13,7 +13,7 @@ from torch import nn
 from torch.nn import functional as F
 from torch.utils.data import DataLoader
 
-from opreg_sim import NotSimulatedError
+from opreg_sim import NotSimulatedError, native_hooks
 
 NPU = torch.device("npu", 0)
 
@@ -360,6 +360,52 @@ def test_half_products_accumulate_in_float32(dtype):
     same(left.npu() @ right.npu(), (left.float() @ right.float()).to(dtype))
     with pytest.raises(RuntimeError, match="dtype"):
         left.npu() @ right.float().npu()
+
+
+@pytest.mark.parametrize("name", ["mm", "bmm", "addmm", "addbmm", "baddbmm"])
+def test_half_products_into_a_given_tensor(name):
+    batch = (2,) if "bmm" in name else ()
+    operands = [torch.randn(*batch, 8, 300).half(), torch.randn(*batch, 300, 8).half()]
+    if "add" in name:
+        operands.insert(0, torch.randn(*batch * (name == "baddbmm"), 8, 8).half())
+    product = getattr(torch, name)
+    expected = product(*(operand.float() for operand in operands)).half()
+    first, *rest = (operand.npu() for operand in operands)
+    for out in (first.new_empty(0), first.new_empty(expected.shape).mT):
+        assert product(first, *rest, out=out) is out
+        same(out, expected)
+    with pytest.raises(RuntimeError, match=r"(?i)type"):
+        product(first, *rest, out=torch.empty(0, device="npu"))
+    if "add" in name:
+        assert getattr(first, f"{name}_")(*rest) is first
+        same(first, expected)
+
+
+def test_half_convolutions_accumulate_in_float32():
+    operands = [torch.randn(shape).half() for shape in ((1, 32, 4, 5, 5), (3, 32, 3, 3, 3), (3,))]
+    expected = F.conv3d(*(operand.float() for operand in operands), padding=1).half()
+    same(F.conv3d(*(operand.npu() for operand in operands), padding=1), expected)
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "completed"),
+    [
+        ("", "", True),
+        ("virtual bool isBuilt(", "virtual void added();\nvirtual bool isBuilt(", False),
+        ("virtual bool isBuilt(", "bool isBuilt(", False),
+        ("virtual void resizePrivateUse1Bytes(", "void resizePrivateUse1Bytes(", False),
+        ("virtual Generator getNewGenerator(", "virtual Generator* getNewGenerator(", False),
+        ("virtual ~AcceleratorHooksInterface", "~AcceleratorHooksInterface", False),
+        ("virtual ", "", False),
+    ],
+)
+def test_hooks_that_differ_from_their_headers_are_left_alone(monkeypatch, tmp_path, old, new, completed):
+    edited = [tmp_path / header.name for header in native_hooks._HEADERS]
+    for header, copied in zip(native_hooks._HEADERS, edited, strict=True):
+        copied.write_text(header.read_text().replace(old, new))
+    monkeypatch.setattr(native_hooks, "_HEADERS", edited)
+    assert native_hooks.complete() is completed
+    assert torch.ones(1, pin_memory=True).is_pinned()
 
 
 def test_pinned_memory():
