@@ -10,12 +10,24 @@ from typing import Any
 
 from opreg_catlass import ops, vendor
 from opreg_catlass.chips import get_npu_arch as get_npu_arch
-from opreg_catlass.functions import OTHER_NAMES, surface
 from opreg_catlass.jit import clear_jit_cache as clear_jit_cache
 from opreg_catlass.jit import enable_mssanitizer as enable_mssanitizer
 from opreg_catlass.ops.ascend950_matmul_evg import EvgPostprocessMode as EvgPostprocessMode
+from opreg_core.surface import Surface
 
-_function, _names = surface.attributes_of(__name__, also=OTHER_NAMES)
+# What the functions' bodies and signatures may use, a wrapper's signature included.
+_IMPORTS = """
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from opreg_catlass.calls import call, call_differentiable, named_dtype, namespace_for
+from opreg_catlass.ops.ascend950_matmul_evg import EvgPostprocessMode
+"""
+_function, _names = Surface(__name__, "opreg_catlass.functions:functions", imports=_IMPORTS).attributes_of(
+    __name__, also=("EvgPostprocessMode", "clear_jit_cache", "enable_mssanitizer", "get_npu_arch", "ops")
+)
 
 
 def __getattr__(name: str) -> Any:

@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+import re
+import reprlib
 from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from opreg_catlass import _torch, guard
+from opreg_catlass import _torch, vendor
+from opreg_catlass.declarations import ROWS
 from opreg_core import ArgumentError
 
 
@@ -32,7 +35,22 @@ def namespace_for(function: str, /, **tensors: object) -> Any:
     return torch.ops.catlass_guarded if on_npu and _needs_guard() else torch.ops.catlass
 
 
-def call_differentiable(op: Callable[..., Any], tensor_count: int, *args: Any) -> Any:
+def call(function: str, op: Callable[..., Any], *args: Any) -> Any:
+    """Call an op. torch reports a value of the wrong type under its raw name, so translate that."""
+    if torch.compiler.is_compiling():
+        return op(*args)
+    try:
+        return op(*args)
+    except RuntimeError as error:
+        found = re.match(r"\S+ Expected a value of type '(.+?)' for argument '_(\d+)'", str(error))
+        if found is None:
+            raise
+        place = int(found[2])
+        _, name, _ = ROWS[function].arguments()[place]
+        raise ArgumentError(name, f"have type {found[1]}", reprlib.repr(args[place]), function) from None
+
+
+def call_differentiable(function: str, op: Callable[..., Any], tensor_count: int, *args: Any) -> Any:
     """An op's autograd kernel nearly doubles the fixed cost of a call, so skip it where it has no work.
 
     The tensors are the first `tensor_count` arguments.
@@ -42,9 +60,9 @@ def call_differentiable(op: Callable[..., Any], tensor_count: int, *args: Any) -
         or _torch.transforms_are_active()
         or (torch.is_grad_enabled() and _any_requires_grad(args[:tensor_count]))
     ):
-        return op(*args)
+        return call(function, op, *args)
     with _torch.below_autograd():
-        return op(*args)
+        return call(function, op, *args)
 
 
 def _any_requires_grad(values: tuple[Any, ...]) -> bool:
@@ -56,4 +74,4 @@ def _any_requires_grad(values: tuple[Any, ...]) -> bool:
 
 @_torch.constant_in_traces
 def _needs_guard() -> bool:
-    return guard.install()
+    return vendor.has_kernels()

@@ -1,4 +1,4 @@
-"""Writes each row's Python function, and the stub that shows them to editors."""
+"""Writes each row's Python function. `python -m opreg_catlass.functions` rewrites the stub for editors."""
 
 from __future__ import annotations
 
@@ -7,6 +7,7 @@ import textwrap
 from collections.abc import Iterator
 from functools import cache
 from importlib.util import find_spec
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from opreg_core.surface import Function, Parameter, Surface
@@ -14,20 +15,12 @@ from opreg_core.surface import Function, Parameter, Surface
 if TYPE_CHECKING:
     from opreg_catlass.rows import Row
 
-OTHER_NAMES = ("EvgPostprocessMode", "clear_jit_cache", "enable_mssanitizer", "get_npu_arch", "ops")
-
-# The names that signatures may use, a wrapper's included.
-_TYPES = """\
+_STUB_PREAMBLE = """
 from collections.abc import Sequence
 
 import torch
 from torch import Tensor
-"""
-_IMPORTS = f"""{_TYPES}
-from opreg_catlass.calls import call_differentiable, named_dtype, namespace_for
-from opreg_catlass.ops.ascend950_matmul_evg import EvgPostprocessMode
-"""
-_STUB_PREAMBLE = f"""{_TYPES}
+
 from opreg_catlass import ops as ops
 from opreg_catlass.chips import get_npu_arch as get_npu_arch
 from opreg_catlass.jit import clear_jit_cache as clear_jit_cache
@@ -54,15 +47,12 @@ def functions() -> Iterator[Function]:
         results = [_ANNOTATIONS.get(kind, kind) for kind in row.results]
         returns = results[0] if len(results) == 1 else f"tuple[{', '.join(results)}]"
         parameters, body = _direct(row) if row.wrapper is None else _wrapped(row, row.wrapper)
-        yield Function(row.name, parameters, returns, body, row.doc)
-
-
-surface = Surface("opreg_catlass", functions, imports=_IMPORTS)
+        yield Function(row.name, parameters, returns, body, row.doc, op=row.op_name)
 
 
 def stub() -> str:
     """The text of the package's `__init__.pyi`."""
-    return surface.stub(_STUB_PREAMBLE)
+    return Surface("opreg_catlass", functions).stub(_STUB_PREAMBLE)
 
 
 def _direct(row: Row) -> tuple[list[Parameter], str]:
@@ -78,8 +68,8 @@ def _direct(row: Row) -> tuple[list[Parameter], str]:
     ]
     op = f"namespace_for({row.name!r}, {', '.join(tensors)}).{row.raw_name or row.name}.default"
     if row.backward is not None:
-        return parameters, f"return call_differentiable({op}, {len(tensors)}, {values})"
-    return parameters, f"return {op}({values})"
+        return parameters, f"return call_differentiable({row.name!r}, {op}, {len(tensors)}, {values})"
+    return parameters, f"return call({row.name!r}, {op}, {values})"
 
 
 def _wrapped(row: Row, wrapper: str) -> tuple[list[Parameter], str]:
@@ -116,3 +106,7 @@ def _parameter(argument: ast.arg, default: ast.expr | None, keyword_only: bool) 
     assert argument.annotation is not None, "a wrapper's parameters are annotated"
     text = None if default is None else ast.unparse(default).replace("'", '"')
     return Parameter(argument.arg, ast.unparse(argument.annotation), text, keyword_only)
+
+
+if __name__ == "__main__":
+    Path(__file__).with_name("__init__.pyi").write_text(stub(), encoding="utf-8")

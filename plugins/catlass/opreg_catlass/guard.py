@@ -2,12 +2,12 @@
 
 Storage offsets, values and the chip are run-time facts, which a traced function cannot test. So each
 op gets a twin in `catlass_guarded`, opaque to compilers, whose kernel is the guard. The twins form a
-plugin of their own, which exists only once the vendor's library has had an NPU call.
+plugin of their own, registered when that namespace is first used: by an NPU call that may reach the
+vendor, or by loading a program that was exported from one.
 """
 
 from __future__ import annotations
 
-import threading
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
@@ -19,28 +19,20 @@ from opreg_catlass import vendor
 from opreg_catlass.chips import chip_name
 from opreg_catlass.declarations import ROWS
 from opreg_catlass.rows import Row
-from opreg_core import Factory, Kernel, Meta, Op, hookimpl, services
+from opreg_core import Factory, Kernel, Limit, Meta, Op, hookimpl, services
 from opreg_core.targets import resolve
 
 _CURE = "Change the call to meet that, or use `opreg.prefer('portable')` to accept the slower kernel."
+# The vendor makes no provision for a size of 0, so with K = 0 it may not write its result at all.
+_NOT_EMPTY = Limit("no operand is empty", inferred=True)
 
-_installing = threading.Lock()
-_installed = False
 
-
-def install() -> bool:
-    """Define the guarded ops if the vendor's library is there to be guarded, and say whether it is."""
-    global _installed
-    if not _installed and vendor.has_kernels():
-        with _installing:
-            if not _installed:
-                services.register_plugin(_Twins(), "catlass-guard")
-                _installed = True
-    return _installed
+def register() -> None:
+    services.register_plugin(_Twins(), "_catlass-guard")
 
 
 def _twin(text: str) -> str:
-    return text.replace("catlass::", "catlass_guarded::", 1)
+    return text.replace("catlass::", f"{vendor.GUARD.namespace}::", 1)
 
 
 class _Twins:
@@ -53,13 +45,23 @@ class _Twins:
     def opreg_kernels(self) -> list[Kernel]:
         # The priority keeps a plugin that serves every op from taking the guard's place.
         return [
-            Kernel(_twin(row.op_name), Factory(_Guard, row.name), provider="guard", priority=100)
+            Kernel(_twin(row.op_name), Factory(make, row.name), provider="guard", device=device, priority=100)
             for row in ROWS.values()
+            for device, make in (("npu", _guarded), (None, _raw))
         ]
 
     @hookimpl
     def opreg_metas(self) -> list[Meta]:
         return [Meta(_twin(row.op_name), row.meta) for row in ROWS.values()]
+
+
+def _raw(name: str) -> Callable[..., Any]:
+    op: Callable[..., Any] = services.get_op(ROWS[name].op_name).default
+    return op
+
+
+def _guarded(name: str) -> Callable[..., Any]:
+    return _Guard(name) if vendor.has_kernels() else _raw(name)
 
 
 class _Guard:
@@ -68,7 +70,7 @@ class _Guard:
         self._names = [name for _, name, _ in self._row.arguments()]
         self._check = resolve(self._row.meta)
         self._around = resolve(self._row.on_npu) if self._row.on_npu else None
-        self._raw: Callable[..., Any] = services.get_op(self._row.op_name).default
+        self._raw = _raw(name)
 
     def __call__(self, *args: Any) -> Any:
         self._check(*args)
@@ -77,6 +79,8 @@ class _Guard:
     def _delegate(self, *args: Any) -> Any:
         name, chip = self._row.op_name, chip_name()
         broken = services.refusals(name, chip, args)
+        if any(operand.numel() == 0 for operand in args[:2]):
+            broken.append(_NOT_EMPTY)
         # Any other provider, such as one that the user prefers, deals with limits in its own way.
         if not broken or services.explain(name, "npu", args=args).provider != vendor.PROVIDER:
             return self._call_densely(args)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from opreg_catlass.declarations import ROWS
-from opreg_catlass.vendor import CURES, VENDOR
+from opreg_catlass.vendor import CURES, GUARD, VENDOR
 from opreg_core import Check, Cure, Kernel, Meta, Op, Vendor, hookimpl
 
 
@@ -24,7 +24,7 @@ def opreg_metas() -> list[Meta]:
 
 @hookimpl
 def opreg_vendors() -> list[Vendor]:
-    return [VENDOR]
+    return [VENDOR, GUARD]
 
 
 @hookimpl

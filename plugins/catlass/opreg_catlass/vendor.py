@@ -24,6 +24,14 @@ _BUILD = "Build torch-catlass from the CATLASS sources, for this chip, CANN and 
 VENDOR = Vendor(
     "catlass", module=MODULE, load=f"{__name__}:load", device="npu", provider=PROVIDER, cure=_BUILD
 )
+# The guard's ops are ours, but they too should be defined only when their namespace is first used.
+GUARD = Vendor(
+    "catlass_guarded",
+    module="opreg_catlass.guard",
+    load="opreg_catlass.guard:register",
+    device="npu",
+    cure="The guard's own kernel serves this op.",
+)
 
 CURES = (
     Cure(

@@ -55,7 +55,8 @@ def expecting(vendor_calls, warning=None):
     """So many of the stub's kernels run, with no warning or with one fallback that has that text."""
 
     def calls():
-        return sys.modules["torch_catlass"].calls.value if "torch_catlass" in sys.modules else 0
+        counter = getattr(sys.modules.get("torch_catlass"), "calls", None)
+        return 0 if counter is None else counter.value
 
     from opreg_core.errors import OpregWarning
 

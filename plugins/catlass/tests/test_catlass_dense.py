@@ -144,3 +144,8 @@ A, B = torch.ones(4, 8).half(), torch.ones(8, 6).half()
 def test_bad_calls_name_the_op_and_the_argument(name, argument, args, kwargs, device):
     with raises_for(name, argument):
         getattr(catlass, name)(*(arg.to(device) if torch.is_tensor(arg) else arg for arg in args), **kwargs)
+
+
+def test_matmul_add_refuses_an_expanded_x():
+    with raises_for("matmul_add", "x"):
+        catlass.matmul_add(torch.ones(2, 2), torch.ones(2, 2), torch.ones(2).expand(2, 2), "float")

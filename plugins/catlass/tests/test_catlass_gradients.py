@@ -83,6 +83,27 @@ def test_gradients_have_the_inputs_dtypes():
     torch.testing.assert_close(b.grad, product(a.T, weight).bfloat16())
 
 
+def test_compiled_gradients_in_the_nz_layout_at_any_size():
+    def gradients(function, a, b):
+        return torch.autograd.grad(function(a, b, "float", False, True, True, True).square().sum(), (a, b))
+
+    compiled = torch.compile(catlass.batched_matmul, backend="aot_eager", fullgraph=True, dynamic=True)
+    for m, k, n in ((32, 24, 48), (16, 40, 64)):
+        a, b = normal(3, m, k).requires_grad_(), normal(3, n, k).requires_grad_()
+        torch.testing.assert_close(gradients(compiled, a, b), gradients(catlass.batched_matmul, a, b))
+
+
+@pytest.mark.parametrize("name", ["basic_matmul", "matmul_gelu"])
+def test_autocast_does_not_narrow_a_gradient(name):
+    def gradient():
+        return torch.autograd.grad(getattr(catlass, name)(a, b, "float").square().sum(), a)
+
+    a, b = normal(4, 5).requires_grad_(), normal(5, 6)
+    want = gradient()
+    with torch.autocast("cpu"):
+        torch.testing.assert_close(gradient(), want)
+
+
 def test_gradients_pass_through_vmap():
     a, b = normal(3, 4, 5).requires_grad_(), normal(5, 6)
     torch.vmap(lambda a: catlass.basic_matmul(a, b, "float"))(a).sum().backward()

@@ -13,13 +13,12 @@ from catlass_matmul_reference import raises_for
 
 import opreg_catlass as catlass
 from opreg_catlass import functions, jit
-from opreg_catlass.declarations import ROWS, specialised
+from opreg_catlass.declarations import ROWS
 from opreg_core import services
 from opreg_core.targets import resolve
 from support.processes import run_python
 
 A2, A5 = "Ascend910B4", "Ascend950PR_9599"
-MATMULS = [row for row in ROWS.values() if row not in specialised.ROWS]
 
 
 def test_all_78_functions_are_in_both_modules():
@@ -78,7 +77,7 @@ def test_help_shows_the_parameters():
 
 
 def test_the_stub_for_editors_is_current():
-    assert Path(catlass.__file__).with_suffix(".pyi").read_text() == functions.stub(), "write stub() to it"
+    assert Path(catlass.__file__).with_suffix(".pyi").read_text() == functions.stub(), "run `make docs`"
 
 
 def test_a_function_also_has_the_helpers_of_the_vendors_module():
@@ -105,6 +104,33 @@ def test_dtypes_by_name():
         with raises_for("basic_matmul", "outDType") as caught:
             catlass.basic_matmul(a, a, bad)
         assert isinstance(caught.value, ValueError)
+
+
+@pytest.mark.parametrize("name", ROWS)
+def test_a_value_of_the_wrong_type_is_reported_under_its_python_name(name):
+    function = getattr(catlass, name)
+    parameters = inspect.signature(function).parameters
+    stand_ins = {"Tensor": torch.ones(1, 1), "int": 1, "Sequence": [1]}
+    valid = {
+        key: stand_ins[one.annotation.__name__] for key, one in parameters.items() if one.default is one.empty
+    }
+    if "sparse_mode" in parameters:
+        valid["sparse_mode"] = 1
+    for key in parameters:
+        # torch takes any object with a truth value for a flag, and a plain one has none.
+        with raises_for(name, key):
+            function(**valid | {key: object()})
+
+
+def test_a_disabled_plugin_is_named_as_the_cause():
+    run_python(
+        """
+        import pytest
+        with pytest.raises(RuntimeError, match="catlass.*is disabled"):
+            from opreg_catlass.ops import basic_matmul
+        """,
+        env={"OPREG_DISABLE": "catlass"},
+    )
 
 
 def test_first_use_inside_a_trace():
@@ -187,10 +213,12 @@ def test_clearing_the_cache_removes_only_kernels(monkeypatch, tmp_path):
     assert (tmp_path / "mine/empty").exists()
 
 
-@pytest.mark.parametrize("row", MATMULS, ids=lambda row: row.name)
+@pytest.mark.parametrize("row", ROWS.values(), ids=lambda row: row.name)
 def test_the_first_sample_suits_one_architecture_only(row):
+    if row.needs and torch.__version__ < row.needs.version:
+        pytest.skip(f"this torch lacks {row.needs.feature}")
     args = next(resolve(row.samples)()).args
-    is_950 = row.name.startswith("ascend950_") or row.name == "grouped_matmul_slice_m_gelu"
+    is_950 = row.name.startswith(("ascend950_", "grouped_matmul_slice_m_gelu", "broadcast_matmul_perblock"))
     accepted = [chip for chip in (A2, A5, "Ascend310P3") if not services.refusals(row.op_name, chip, args)]
     assert accepted == [A5 if is_950 else A2]
 
@@ -243,3 +271,12 @@ def test_limits(name, changes, text):
     args = dict(zip(row.op().arg_names, next(resolve(row.samples)()).args, strict=True)) | changes
     broken = services.refusals(row.op_name, A2 if row.arch == 2201 else A5, list(args.values()))
     assert {text in limit.text for limit in broken} == ({True} if text else set())
+
+
+@pytest.mark.parametrize(("chip", "cores"), [(A2, 20), ("Ascend910B2", 24)])
+def test_the_number_of_cube_cores_is_only_inferred(chip, cores):
+    def broken(tiles):
+        args = (half(128 * tiles, 8), half(8, 256), torch.float16, *[False] * 4)
+        return [limit.inferred for limit in services.refusals("catlass::small_matmul", chip, args)]
+
+    assert [broken(tiles) for tiles in (cores, cores + 1, 99)] == [[], [True], [True]]

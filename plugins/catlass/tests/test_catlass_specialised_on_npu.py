@@ -5,7 +5,7 @@ import torch
 from torch.utils._pytree import tree_leaves
 
 import opreg
-from opreg_catlass.declarations import ROWS, specialised
+from opreg_catlass.declarations import ROWS
 from opreg_core.services import refusals
 from opreg_core.targets import resolve
 
@@ -28,13 +28,6 @@ def first_sample(name, **changes):
 def broken(name, **changes):
     row = ROWS[name]
     return [limit.text for limit in refusals(row.op_name, CHIPS[row.arch], first_sample(name, **changes), {})]
-
-
-@pytest.mark.parametrize("row", specialised.ROWS, ids=lambda row: row.name)
-def test_the_first_sample_is_within_the_limits(row):
-    if row.needs and torch.__version__ < row.needs.version:
-        pytest.skip(f"this torch lacks {row.needs.feature}")
-    assert broken(row.name) == []
 
 
 def widened(table):
@@ -126,6 +119,7 @@ def test_the_vendor_gets_what_it_reads_and_its_junk_is_cleared(name, changes):
         (PREFILL, "actual_seq_lengths", torch.tensor([0, 3, 6])),
         ("ascend950_mx_grouped_matmul_slice_m", "groupList", torch.tensor([3, 3, 8])),
         (SWIGLU, "group_list", torch.tensor([3, -1, 1])),
+        ("sparse_matmul_tla", "idx", lambda idx: idx | 3),
         (ROUTING, "row_index", lambda index: index + 6),
     ],
 )

@@ -114,6 +114,8 @@ def test_the_guard(package):
             check(catlass.small_matmul(wide[:, 1:], tall[1:], "float32"), wide[:, 1:], tall[1:])
         with expecting(0, "formatA and formatB are False"):
             catlass.padding_matmul(npu(16, 16), npu(16, 16), "float32", formatB=True)
+        with expecting(0, "no operand is empty"):
+            check(catlass.basic_matmul(a[:, :0], b[:0], "float32"), a[:, :0], b[:0])
         with expecting(0, "has no kernel for catlass::streamk_matmul"):
             check(catlass.streamk_matmul(a, b, "float32"), a, b)
 
@@ -156,6 +158,38 @@ def test_the_guard_runs_in_compiled_code_even_at_first_use(package):
             call(npu(5, 130) / 9, npu(130, 3))
         """,
     )
+
+
+def test_a_program_exported_on_an_npu_runs_in_a_new_process(package):
+    saved = str(package.parent / "layer.pt2")
+    run(
+        package,
+        f"""
+        bare_npu()
+
+        class Layer(torch.nn.Module):
+            def forward(self, a, b):
+                x = catlass.basic_matmul(a[1:], b, "float32")
+                return catlass.matmul_add(a[1:], b, x, "float32") / 2
+
+        program = torch.export.export(Layer(), (npu(5, 4), npu(4, 3))).run_decompositions({{}})
+        assert "opreg_repaired_catlass_guarded" in program.graph_module.code
+        program.example_inputs = None
+        torch.export.save(program, {saved!r})
+        """,
+    )
+    load = f"""
+        import opreg
+        layer = torch.export.load({saved!r}).module()
+        a, b = npu(5, 4), npu(4, 3)
+        with expecting(VENDOR_CALLS):
+            check(layer(a, b), a[1:], b)
+            assert_close(layer(a.cpu(), b.cpu()), a.cpu()[1:] @ b.cpu())
+        """
+    load = textwrap.dedent(load)
+    run(package, "bare_npu(); VENDOR_CALLS = 2" + load)
+    shutil.rmtree(package)
+    run(package, "import opreg_sim; opreg_sim.enable(); VENDOR_CALLS = 0" + load)
 
 
 def test_the_ops_outlive_the_thread_that_first_used_them(package):
@@ -252,7 +286,7 @@ def test_under_the_simulator_limits_reach_the_simulator(package):
         with pytest.raises(opreg_sim.LimitError, match="architecture 3510"):
             catlass.ascend950_basic_matmul(a, b)
         assert catlass.get_npu_arch() == 2201 and catlass.__catlass_tag__ is None
-        assert not opreg.list_ops("catlass_guarded::*") and "STUB_IMPORTS" not in os.environ
+        assert "opreg_catlass.guard" not in sys.modules and "STUB_IMPORTS" not in os.environ
         """,
         env={"OPREG_STRICT": "1"},
     )

@@ -1,5 +1,6 @@
 """Each family's table of rows. Nothing here imports torch."""
 
-from opreg_catlass.declarations import blas, dense, grouped, quantised, specialised
+from opreg_catlass.declarations import attention, blas, conv, dense, fused, grouped, mx, quantised
 
-ROWS = {row.name: row for family in (dense, grouped, quantised, blas, specialised) for row in family.ROWS}
+_FAMILIES = (dense, grouped, quantised, blas, attention, conv, mx, fused)
+ROWS = {row.name: row for family in _FAMILIES for row in family.ROWS}

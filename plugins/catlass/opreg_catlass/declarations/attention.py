@@ -102,6 +102,7 @@ _UNIFORM = (
     Limit(
         "with sparse_mode=1, atten_mask has exactly as many columns as a sequence has keys",
         lambda call: call.sparse_mode != 1 or call.atten_mask.shape[-1] == _longest(call),
+        inferred=True,
     ),
 )
 

@@ -5,11 +5,14 @@ from __future__ import annotations
 from typing import Any
 
 from opreg_catlass.declarations.limits import dtype_is, dtype_name
+from opreg_catlass.ops.conv_bias import output_size
 from opreg_catlass.rows import Row
 from opreg_core import Limit
 
 _KERNELS = "opreg_catlass.kernels.conv"
 _SAMPLES = "opreg_catlass.samples.conv"
+# In the vendor's words, which its callers may match on.
+_OR_ELSE = '(or else "Conv2d op cannot be implemented")'
 
 
 def _window_2d(call: Any) -> Any:
@@ -22,7 +25,7 @@ def _window_2d(call: Any) -> Any:
 def _buffer_3d(call: Any) -> Any:
     (height, width), (kernel_height, kernel_width) = call.fmap_related[3:5], call.filter_related[1:3]
     stride, dilation = call.stride_list, call.dilation_list
-    out_width = (width + 2 * call.pad_list[2] - dilation[2] * (kernel_width - 1) - 1) // stride[2] + 1
+    out_width = output_size(width, kernel_width, stride[2], dilation[2], 2 * call.pad_list[2])
     rows = min(height, (16 // max(out_width, 1) + 1) * stride[1] + (kernel_height - 1) * dilation[1] + 1)
     return 512 * kernel_height * kernel_width + 32 * width * rows + 64
 
@@ -48,7 +51,7 @@ Channel c is lane c % 16 of block c // 16, and unused lanes must hold zeros. str
                 lambda call: max(*call.filter.shape[1:3], *call.stride, *call.padding, *call.dilation) < 256,
             ),
             Limit(
-                "(7 sh + (Kh - 1) dh + 1) (11 sw + (Kw - 1) dw + 1) + 96 Kh Kw is at most 1024",
+                f"(7 sh + (Kh - 1) dh + 1) (11 sw + (Kw - 1) dw + 1) + 96 Kh Kw is at most 1024 {_OR_ELSE}",
                 lambda call: _window_2d(call) <= 1024,
             ),
         ),
@@ -87,7 +90,7 @@ lists are [depth, height, width], and each pad applies to both sides. The result
         "basic_conv2d",
         "float16 or float32",
         dtype_is("fmap", "float16", inferred=False),
-        Limit("Kh Kw is at most 10", lambda call: call.filter.shape[1:3].numel() <= 10),
+        Limit(f"Kh Kw is at most 10 {_OR_ELSE}", lambda call: call.filter.shape[1:3].numel() <= 10),
     ),
     _conv2d(
         "ascend950_basic_conv2d_tla",

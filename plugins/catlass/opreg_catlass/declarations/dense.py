@@ -57,15 +57,13 @@ def _tiles(call: Any) -> Any:
     return -(-rows // 128) * -(-columns // 256)
 
 
-_ONE_TILE_PER_CORE = (
-    Limit("ceil(M / 128) * ceil(N / 256) is at most 24, the cube cores", lambda call: _tiles(call) <= 24),
-    Limit(
-        "ceil(M / 128) * ceil(N / 256) is at most 20, this chip's cube cores",
-        lambda call: _tiles(call) <= 20,
-        unless_on=("Ascend910B1*", "Ascend910B2*", "Ascend910_938*", "Ascend910_939*"),
-        inferred=True,
-    ),
-)
+def _tiles_at_most(cores: int, **where: Any) -> Limit:
+    text = f"ceil(M / 128) * ceil(N / 256) is at most {cores}, the chip's cube cores"
+    return Limit(text, lambda call: _tiles(call) <= cores, inferred=True, **where)
+
+
+_WITH_24_CORES = ("Ascend910B1*", "Ascend910B2*", "Ascend910_938*", "Ascend910_939*")
+_ONE_TILE_PER_CORE = (_tiles_at_most(24, on=_WITH_24_CORES), _tiles_at_most(20, unless_on=_WITH_24_CORES))
 
 
 def _fits_buffer(float16_depth: int) -> tuple[Limit, ...]:

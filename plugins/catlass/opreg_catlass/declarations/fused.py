@@ -152,7 +152,7 @@ negative_slope), "sigmoid", "silu" and "tanh" apply that function and ignore ext
                 "an extra that is added has the dtype outDType",
                 lambda call: call.mode not in ("add", "bias") or call.extra.dtype == call.outDType,
             ),
-            Limit("negative_slope survives rounding to six decimals", _keeps_slope),
+            Limit("negative_slope survives rounding to six decimals", _keeps_slope, inferred=True),
         ),
         raw_name="matmul_evg",
         wrapper=f"{_EVG}:wrapper",

@@ -100,7 +100,7 @@ ROWS = (
         unset("transA", "formatA", "formatB"),
         depth_at_most(65536),
         rest=f"Tensor idx, ScalarType outDType=torch.int32, {_FMT_TRANS_B}",
-    ),
+    )._replace(on_npu=f"{_NARROW}:sparse_on_npu"),
     _narrow(
         "w4a4_matmul_per_token_per_channel_dequant",
         "w4a4",

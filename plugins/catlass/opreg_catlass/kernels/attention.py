@@ -117,7 +117,7 @@ def masked_wrapper(
     num_key_value_heads: int = 0,
     sparse_mode: int = 0,
 ) -> Tensor:
-    mask = atten_mask.to(torch.uint8) if sparse_mode == 1 else atten_mask
+    mask = atten_mask.to(torch.uint8) if sparse_mode == 1 and isinstance(atten_mask, Tensor) else atten_mask
     tensors = (query, key, value, actual_seq_lengths, actual_seq_lengths_kv, mask, block_table)
     return op(*tensors, input_layout, num_heads, num_key_value_heads, sparse_mode)
 

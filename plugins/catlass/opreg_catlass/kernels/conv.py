@@ -61,7 +61,7 @@ def conv2d_wrapper(
     padding: Sequence[int] = (0, 0, 0, 0),
     dilation: Sequence[int] = (1, 1),
 ) -> Tensor:
-    return op(fmap, filter, list(stride), list(padding), list(dilation))
+    return op(fmap, filter, stride, padding, dilation)
 
 
 def _conv2d_plane(

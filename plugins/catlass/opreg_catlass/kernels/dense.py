@@ -58,6 +58,8 @@ def add_meta(mat1: Tensor, mat2: Tensor, x: Tensor, out_dtype: torch.dtype, *fla
     expect_shape("x", x, _check(mat1, mat2, out_dtype, *flags))
     expect_dtype("x", x, out_dtype)
     expect_device(mat1.device, x=x)
+    if any(step == 0 and size > 1 for step, size in zip(x.stride(), x.shape, strict=True)) and x.numel() > 0:
+        raise ArgumentError("x", "not be expanded, since it is written", f"strides {list(x.stride())}")
     return x
 
 

@@ -44,9 +44,9 @@ def wrapper(
     name = mode.value if isinstance(mode, Enum) else mode
     if not isinstance(name, str) or name not in _EPILOGUES:
         expected = f"be an EvgPostprocessMode or one of its values ({', '.join(_EPILOGUES)})"
-        raise ArgumentError("mode", expected, repr(mode), "catlass::matmul_evg")
+        raise ArgumentError("mode", expected, repr(mode), "ascend950_matmul_evg")
     if extra is None:
-        extra = torch.empty(0, device=mat1.device)
+        extra = torch.empty(0, device=mat1.device if isinstance(mat1, Tensor) else None)
     return op(mat1, mat2, extra, outDType, name, negative_slope, transA, transB, formatA, formatB)
 
 

@@ -8,6 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from opreg_catlass import _torch
 from opreg_catlass.kernels.dense import batch_first
 from opreg_catlass.kernels.operands import as_stored, logical_pair
 
@@ -37,7 +38,7 @@ def activated(activation: str) -> Callable[[Any, Tensor], Gradients]:
     def backward(call: Any, grad: Tensor) -> Gradients:
         mat1, mat2, _, *flags = call.args
         a, b = logical_pair(mat1, mat2, *flags)
-        grad = _THROUGH[activation](grad.float(), a.float() @ b.float())
+        grad = _THROUGH[activation](grad.float(), _product(a.float(), b.float()))
         return _of_operands(mat1, mat2, flags, grad, call.needs_grad)
 
     return backward
@@ -57,8 +58,10 @@ def _of_operands(
 
 
 def _product(a: Tensor, b: Tensor) -> Tensor:
-    # Many CPUs multiply 16-bit floats dozens of times more slowly than float32.
-    return a.float() @ b.float() if a.is_cpu or a.dtype != b.dtype else a @ b
+    # A compiled backward is traced under the forward's autocast, which would narrow the operands.
+    with _torch.autocast_disabled():
+        # Many CPUs multiply 16-bit floats dozens of times more slowly than float32.
+        return a.float() @ b.float() if a.is_cpu or a.dtype != b.dtype else a @ b
 
 
 def _like(operand: Tensor, grad: Tensor, trans: bool, nz: bool, batch_second: bool) -> Tensor:

@@ -1,9 +1,9 @@
-"""Group lists, and the two ways in which they split a product. Float and int8 kernels share them."""
+"""Group lists, and the two ways in which they split a product. Float, int8 and MX kernels share them."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from itertools import pairwise
+from itertools import accumulate, pairwise
 from typing import Any
 
 import torch
@@ -16,14 +16,29 @@ from opreg_core.maths.checks import expect_rank, expect_shape
 Shape = tuple[int, int, int]
 
 
-def spans(group_list: Tensor, size: int, axis: str) -> list[tuple[int, int]]:
-    """Each group's start and end, from running totals that are checked against the size of `axis`."""
-    found = list(pairwise([0, *group_list.tolist()]))
-    for group, (start, end) in enumerate(found):
-        if not start <= end <= size:
-            expected = f"hold running totals from 0 to {axis} = {size} that never decrease"
-            raise ArgumentError("groupList", expected, f"{end} after {start} at index {group}")
-    return found
+def group_edges(
+    name: str, group_list: Tensor, size: int, axis: str = "M", *, running: bool = False
+) -> list[int]:
+    """Where each group starts along `axis`, and where the last one ends, from sizes or running totals."""
+    values = group_list.tolist()
+    edges = [0, *(values if running else accumulate(values))]
+    for group, (start, stop) in enumerate(pairwise(edges)):
+        if stop < start:
+            expected = "hold running totals that never decrease" if running else "hold no negative size"
+            raise ArgumentError(name, expected, f"{values[group]} at [{group}]")
+    if edges[-1] > size:
+        kind = "running totals" if running else "sizes"
+        raise ArgumentError(
+            name, f"hold {kind} that cover at most {axis} = {size}", f"a total of {edges[-1]}"
+        )
+    return edges
+
+
+def clear_after(out: Tensor, used: int) -> Tensor:
+    """Zero the rows that the vendor's kernel leaves unwritten."""
+    if used < len(out):
+        out.detach()[used:].view(torch.uint8).zero_()
+    return out
 
 
 def check_m_split(mat1: Tensor, mat2: Tensor, group_list: Tensor, *flags: bool) -> Shape:
@@ -40,11 +55,11 @@ def split_m(
 ) -> Iterator[tuple[int, slice, Tensor, Tensor]]:
     """The index, rows and operands of each group that has rows. Rows of `out` in no group become zeros."""
     a, b = logical_pair(mat1, mat2, *flags)
-    end = 0
-    for group, (start, end) in enumerate(spans(group_list, a.shape[0], "M")):
+    edges = group_edges("groupList", group_list, a.shape[0], running=True)
+    for group, (start, end) in enumerate(pairwise(edges)):
         if start < end:
             yield group, slice(start, end), a[start:end], b[group]
-    out[end:] = 0
+    out[edges[-1] :] = 0
 
 
 def check_k_split(mat1: Tensor, mat2: Tensor, group_list: Tensor, *flags: bool, packed: bool) -> Shape:
@@ -68,7 +83,7 @@ def split_k(
     if packed:
         mat1, mat2 = mat1.contiguous(), mat2.contiguous()
     a = mat1.mT if trans_a else mat1
-    for start, end in spans(group_list, depth, "K"):
+    for start, end in pairwise(group_edges("groupList", group_list, depth, "K", running=True)):
         yield (
             _packed(mat1, rows, start, end) if packed and not trans_a else a[:, start:end],
             _packed(mat2, columns, start, end).mT if trans_b else mat2[start:end],
@@ -92,14 +107,10 @@ def on_npu(
         args = list(arguments)
         mat1, group_list, trans_a = args[0], args[2], args[trans_a_at]
         size = mat1.shape[int(bool(trans_a) == (axis == "M"))]
-        groups = spans(group_list, size, axis)
+        used = group_edges("groupList", group_list, size, axis, running=True)[-1]
         args[2] = group_list.to(mat1.device, getattr(torch, list_dtype))
         if only_transposed and not trans_a:
             args[0], args[trans_a_at] = mat1.mT, True
-        out = op(*args)
-        covered = groups[-1][1] if groups else 0
-        if axis == "M" and covered < size:
-            out[covered:] = 0  # the vendor leaves these rows uninitialised
-        return out
+        return clear_after(op(*args), used) if axis == "M" else op(*args)
 
     return delegate

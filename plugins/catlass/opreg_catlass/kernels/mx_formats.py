@@ -38,12 +38,16 @@ def decode_scales(scales: Tensor) -> Tensor:
     return (codes << 23).add_(ends, alpha=1 << 22).view(torch.float32)
 
 
+def e4m3_over_256(codes: Tensor) -> Tensor:
+    """Move e4m3 bits into a float16, whose exponent bias is 8 more. The NaN codes count as ±480."""
+    return codes.view(torch.int8).to(torch.int16).mul_(1 << 7).bitwise_and_(~0x4000).view(torch.float16)
+
+
 def decode_fp8(elements: Tensor) -> Tensor:
     """e4m3 or e5m2 elements as a new float32 tensor, by way of the float16 with the same bits."""
-    bits = elements.view(torch.int8).to(torch.int16)
     if elements.dtype == torch.float8_e5m2:
-        return bits.mul_(1 << 8).view(torch.float16).float()
-    bits.mul_(1 << 7).bitwise_and_(~0x4000)
+        return elements.view(torch.int8).to(torch.int16).mul_(1 << 8).view(torch.float16).float()
+    bits = e4m3_over_256(elements).view(torch.int16)
     # Only NaN, whose bits are all ones, carries into the exponent bit that e4m3 lacks.
     bits |= (bits + (1 << 7)).bitwise_and_(0x4000)
     return bits.view(torch.float16).float().mul_(2.0**8)

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from itertools import accumulate, pairwise
+from itertools import pairwise
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch.nn.functional import silu
 
+from opreg_catlass.kernels.groups import clear_after, group_edges
 from opreg_catlass.kernels.mx import a8w4_size, operands, scaled_size
 from opreg_catlass.kernels.mx_formats import BLOCK, FP8_EMAX, cdiv, encode_fp8, is_fp4, normalise_blocks
 from opreg_catlass.kernels.mx_operands import MxMatrix, expect_fp4, expect_fp8, multiply, slices
@@ -18,20 +19,6 @@ from opreg_core.maths.checks import expect_device, expect_dtype, expect_rank, ex
 
 _SWIGLU_GROUPS = 1024
 _SWIGLU_ELEMENTS = 1 << 19
-
-
-def group_edges(name: str, group_list: Tensor, rows: int, *, running: bool = False) -> list[int]:
-    """The row at which each group starts, and the one after the last, from sizes or running totals."""
-    values = group_list.tolist()
-    edges = [0, *(values if running else accumulate(values))]
-    for group, (start, stop) in enumerate(pairwise(edges)):
-        if stop < start:
-            expected = "hold running totals that never decrease" if running else "hold no negative size"
-            raise ArgumentError(name, expected, f"{values[group]} at [{group}]")
-    if edges[-1] > rows:
-        kind = "running totals" if running else "sizes"
-        raise ArgumentError(name, f"hold {kind} that cover at most M = {rows} rows", f"{edges[-1]} rows")
-    return edges
 
 
 def multiply_groups(left: MxMatrix, weights: MxMatrix, edges: Sequence[int], out: Tensor) -> Tensor:
@@ -68,14 +55,7 @@ def slice_m_on_npu(
     """Also serves the a8w4 op, which has no flags after its scales."""
     trans_a = len(rest) > 2 and rest[2]
     used = group_edges("groupList", group_list, mat1.shape[1 if trans_a else 0])[-1]
-    return _clear_after(op(mat1, mat2, group_list.to(mat1.device, torch.int64), *rest), used)
-
-
-def _clear_after(out: Tensor, used: int) -> Tensor:
-    """Zero the rows that the vendor's kernel leaves unwritten."""
-    if used < len(out):
-        out.detach()[used:].view(torch.uint8).zero_()
-    return out
+    return clear_after(op(mat1, mat2, group_list.to(mat1.device, torch.int64), *rest), used)
 
 
 def _a8w4_layout(mat1: Tensor, scale_b: Tensor) -> tuple[int, int, int, int]:
@@ -138,4 +118,4 @@ def swiglu(
 def swiglu_on_npu(op: Callable[..., list[Tensor]], *arguments: Any) -> list[Tensor]:
     mat1, *others, group_list, trans_b = arguments
     used = group_edges("group_list", group_list, len(mat1))[-1]
-    return [_clear_after(out, used) for out in op(mat1, *others, group_list.to(mat1.device), trans_b)]
+    return [clear_after(out, used) for out in op(mat1, *others, group_list.to(mat1.device), trans_b)]

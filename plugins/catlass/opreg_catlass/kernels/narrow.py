@@ -2,10 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from typing import Any
+
 import torch
 from torch import Tensor
 
 from opreg_catlass.kernels.dequant import expect_packed_scale, scaled_product, unpacked_scale
+from opreg_catlass.kernels.mx_formats import e4m3_over_256
 from opreg_catlass.kernels.operands import (
     FLOATS,
     expect_matrices,
@@ -79,14 +83,8 @@ def fp8(mat1: Tensor, mat2: Tensor, out_dtype: torch.dtype, *flags: bool) -> Ten
     out = fp8_meta(mat1, mat2, out_dtype, *flags)
     rows, depth, columns = product_size(mat1, mat2, *flags[:2])
     # The vendor's kernel takes sizes from the transpose flags, but transposes nothing.
-    a, b = _e4m3_over_256(mat1).reshape(rows, depth), _e4m3_over_256(mat2).reshape(depth, columns)
+    a, b = e4m3_over_256(mat1).reshape(rows, depth), e4m3_over_256(mat2).reshape(depth, columns)
     return out.copy_(widened_matmul(a, b).mul_(256 * 256))
-
-
-def _e4m3_over_256(codes: Tensor) -> Tensor:
-    """Move the bits into a float16, whose exponent bias is 8 more. As on Ascend, NaN codes mean ±480."""
-    bits = codes.view(torch.int8).to(torch.int16) << 7
-    return bits.bitwise_and_(~0x4000).view(torch.float16)
 
 
 def w4a4_meta(
@@ -113,16 +111,8 @@ def w4a4_meta(
     return mat1.new_empty(rows, columns, dtype=torch.bfloat16)
 
 
-def w4a4(
-    mat1: Tensor,
-    mat2: Tensor,
-    scale: Tensor,
-    token_scale: Tensor,
-    out_dtype: torch.dtype,
-    trans_a: bool,
-    trans_b: bool,
-) -> Tensor:
-    out = w4a4_meta(mat1, mat2, scale, token_scale, out_dtype, trans_a, trans_b)
+def w4a4(mat1: Tensor, mat2: Tensor, scale: Tensor, token_scale: Tensor, *rest: Any) -> Tensor:
+    out, trans_b = w4a4_meta(mat1, mat2, scale, token_scale, *rest), rest[-1]
     stored = mat2.reshape(out.shape[1], mat1.shape[1]) if trans_b else mat2
     # A strip of 64 nibbles is one of 32 bytes, so the layout can be undone before unpacking.
     b = logical(_int4_values(logical(stored, False, nz=True)), trans_b)
@@ -156,26 +146,19 @@ def sparse_meta(
     return mat1.new_empty(rows, mat2.shape[1], dtype=out_dtype)
 
 
-def sparse(
-    mat1: Tensor,
-    mat2: Tensor,
-    idx: Tensor,
-    out_dtype: torch.dtype,
-    trans_a: bool,
-    trans_b: bool,
-    nz_a: bool,
-    nz_b: bool,
-) -> Tensor:
-    columns = sparse_meta(mat1, mat2, idx, out_dtype, trans_a, trans_b, nz_a, nz_b).shape[1]
-    quads = mat2.shape[0] // 2
-    codes = _sparse_codes(idx, 4 * quads, columns).view(columns, quads, 2)
-    if (codes == 3).any():
-        raise ArgumentError("idx", "hold 2-bit codes from 0 to 2", 3)
+def sparse(mat1: Tensor, mat2: Tensor, idx: Tensor, out_dtype: torch.dtype, *flags: bool) -> Tensor:
+    sparse_meta(mat1, mat2, idx, out_dtype, *flags)
+    positions = _sparse_codes(mat2, idx) + torch.arange(2, device=idx.device)
     # int16, since a pair that names one position twice adds up there.
-    kept = mat2.reshape(columns, quads, 2).to(torch.int16)
-    positions = codes + torch.arange(2, device=idx.device)
-    dense = kept.new_zeros(columns, quads, 4).scatter_add_(2, positions, kept)
+    kept = mat2.reshape(positions.shape).to(torch.int16)
+    dense = kept.new_zeros(*kept.shape[:2], 4).scatter_add_(2, positions, kept)
+    trans_a, _, nz_a, _ = flags
     return int8_matmul(logical(mat1, trans_a, nz_a), dense.flatten(1).mT, out_dtype)
+
+
+def sparse_on_npu(op: Callable[..., Tensor], mat1: Tensor, mat2: Tensor, idx: Tensor, *rest: Any) -> Tensor:
+    _sparse_codes(mat2, idx)
+    return op(mat1, mat2, idx, *rest)
 
 
 def _index_size(depth: int, columns: int) -> tuple[int, int]:
@@ -183,9 +166,13 @@ def _index_size(depth: int, columns: int) -> tuple[int, int]:
     return (depth + 63) // 64, (columns + 15) // 16 * 16
 
 
-def _sparse_codes(idx: Tensor, depth: int, columns: int) -> Tensor:
-    """The 2-bit code of each kept value, as (N, K / 8, 4)."""
+def _sparse_codes(mat2: Tensor, idx: Tensor) -> Tensor:
+    """The checked 2-bit code of each kept value, as (N, K / 4, 2)."""
+    depth, columns = 2 * mat2.shape[0], mat2.shape[1]
     strips, padded = _index_size(depth, columns)
     tiled = idx.reshape(-1)[: strips * padded * _INDEX_STRIP].view(strips, padded, _INDEX_STRIP)
     packed = nz.untile(tiled)[:columns, : depth // 8]
-    return torch.stack([packed >> shift for shift in (0, 2, 4, 6)], dim=-1) & 3
+    codes = torch.stack([packed >> shift for shift in (0, 2, 4, 6)], dim=-1) & 3
+    if (codes == 3).any():
+        raise ArgumentError("idx", "hold 2-bit codes from 0 to 2", 3)
+    return codes.view(columns, depth // 4, 2)

@@ -50,7 +50,7 @@ def expect_floats(mat1: Tensor, mat2: Tensor, out_dtype: torch.dtype) -> None:
 def logical(matrix: Tensor, trans: bool, nz: bool = False) -> Tensor:
     """The matrix, or batch of them, that a checked operand stands for."""
     if nz:
-        matrix = nz_layout.decode(matrix, _strip(matrix))
+        matrix = _decoded(matrix)
     return matrix.mT if trans else matrix
 
 
@@ -63,7 +63,7 @@ def logical_pair(
 def as_stored(matrix: Tensor, like: Tensor, trans: bool, nz: bool = False) -> Tensor:
     """The inverse of `logical`, in the dtype of the operand `like`."""
     matrix = (matrix.mT if trans else matrix).to(like.dtype)
-    return nz_layout.encode(matrix, _strip(like)) if nz else matrix
+    return _encoded(matrix) if nz else matrix
 
 
 def expect_unset(**flags: bool) -> None:
@@ -71,6 +71,34 @@ def expect_unset(**flags: bool) -> None:
     for name, flag in flags.items():
         if flag:
             raise ArgumentError(name, "be False, as the op defines no such layout", flag)
+
+
+def _decoded(stored: Tensor) -> Tensor:
+    width = _strip(stored)
+    if not _is_symbolic(stored):
+        return nz_layout.decode(stored, width)
+    row, column = _positions(stored)
+    flat = (column // width * stored.shape[-2] + row) * width + column % width
+    return stored[..., flat // stored.shape[-1], flat % stored.shape[-1]]
+
+
+def _encoded(matrix: Tensor) -> Tensor:
+    width = _strip(matrix)
+    if not _is_symbolic(matrix):
+        return nz_layout.encode(matrix, width)
+    row, column = _positions(matrix)
+    line = (row * matrix.shape[-1] + column) // width
+    return matrix[..., line % matrix.shape[-2], line // matrix.shape[-2] * width + column % width]
+
+
+def _is_symbolic(matrix: Tensor) -> bool:
+    """Tracing a reshape into strips spends seconds on symbolic sizes, so indexing takes its place."""
+    return any(isinstance(size, torch.SymInt) for size in matrix.shape)
+
+
+def _positions(matrix: Tensor) -> tuple[Tensor, Tensor]:
+    rows, columns = (torch.arange(size, device=matrix.device) for size in matrix.shape[-2:])
+    return rows.unsqueeze(1), columns
 
 
 def _strip(matrix: Tensor) -> int:
