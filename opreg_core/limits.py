@@ -44,7 +44,9 @@ def limit_test(entry: Entry, chip: str) -> Callable[[Mapping[str, Any]], list[Li
     limits = entry.op.limits
     if isinstance(limits, str) or not isinstance(limits, Sequence):
         return partial(_ask, resolve(limits, role=f"the limits of {entry.name}"), entry.schema, chip)
-    return partial(_test, [limit for limit in limits if applies(limit, chip)], entry.op.arg_names)
+    return partial(
+        _test, [limit for limit in listed_limits(entry) if applies(limit, chip)], entry.op.arg_names
+    )
 
 
 def _test(limits: Sequence[Limit], names: Sequence[str], arguments: Mapping[str, Any]) -> list[Limit]:

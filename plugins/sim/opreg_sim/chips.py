@@ -26,7 +26,8 @@ class Settings(NamedTuple):
 
 def chip_name(text: str) -> str:
     """A chip's name as the driver reports it, from a model or a family in any letter case."""
-    model = str(text).strip().upper().removeprefix("ASCEND")
+    text = str(text).strip()
+    model = text.upper().removeprefix("ASCEND")
     if model in _FAMILIES:
         return _FAMILIES[model]
     if _MODEL.fullmatch(model):

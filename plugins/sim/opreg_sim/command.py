@@ -14,6 +14,8 @@ from opreg_sim.chips import DEFAULT_CHIP, chip_name
 from opreg_sim.errors import SimulatorError
 
 _BOOTSTRAP = str(Path(__file__).with_name("bootstrap"))
+# Short options are Python's: click would find a -h in -mhttp.server.
+_PARSING = {"ignore_unknown_options": True, "allow_interspersed_args": False, "help_option_names": ["--help"]}
 
 
 def _chip(context: click.Context, option: click.Parameter, text: str) -> str:
@@ -23,7 +25,7 @@ def _chip(context: click.Context, option: click.Parameter, text: str) -> str:
         raise click.BadParameter(str(error)) from None
 
 
-@click.command(context_settings={"ignore_unknown_options": True, "allow_interspersed_args": False})
+@click.command(context_settings=_PARSING)
 @click.option(
     "--chip",
     default=DEFAULT_CHIP,
@@ -43,6 +45,9 @@ def simulate(chip: str, no_limits: bool, program: tuple[str, ...]) -> None:
     opreg simulate -c "import torch; print(torch.ones(2).npu())"
     opreg simulate opreg verify --device npu
     """
+    if program == ("-h",):
+        click.echo(click.get_current_context().get_help())
+        return
     command = _command_line(program)
     search_path = [_BOOTSTRAP, *filter(None, [os.environ.get("PYTHONPATH")])]
     environment = os.environ | {

@@ -69,7 +69,7 @@ def complete() -> bool:
     except (OSError, AttributeError, ValueError):
         return False
     for place, function in patches.items():
-        table[_PREFIX + place] = ctypes.cast(function, ctypes.c_void_p).value
+        table[_PREFIX + place] = ctypes.c_size_t.from_buffer(function).value
     # torch may use its hooks after Python has freed its modules.
     ctypes.pythonapi.Py_IncRef(ctypes.py_object(table))
     table_pointer.value = ctypes.addressof(table) + _PREFIX * _WORD

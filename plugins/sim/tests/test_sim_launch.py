@@ -1,12 +1,15 @@
 """Switching the simulator on: `opreg simulate`, its child processes, and `opreg_sim.enable()`."""
 
+import re
 import textwrap
+from pathlib import Path
 
 import pytest
 import torch
+from click.testing import CliRunner
 from sim_support import needs_device, simulate
 
-from opreg_sim import SimulatorError
+from opreg_sim import SimulatorError, command
 from opreg_sim.chips import chip_name
 from support.processes import run_python
 
@@ -26,6 +29,7 @@ def write(path, source):
         ("310p", "Ascend310P3"),
         ("Ascend950", "Ascend950PR_9599"),
         ("ascend950dt_9574", "Ascend950DT_9574"),
+        (" Ascend910B4\n", "Ascend910B4"),
         ("910B2C", "Ascend910B2C"),
         ("Ascend910B4-1", "Ascend910B4-1"),
     ],
@@ -49,9 +53,10 @@ def test_an_unknown_chip_is_refused(given):
         (["absent.py"], "no script or command named 'absent.py'"),
     ],
 )
-def test_bad_command_lines(arguments, words):
-    result = simulate(*arguments, check=False)
-    assert result.returncode == 2 and words in result.stderr and "Traceback" not in result.stderr
+def test_bad_command_lines(monkeypatch, arguments, words):
+    monkeypatch.delattr("os.execve")
+    result = CliRunner().invoke(command.simulate, arguments)
+    assert result.exit_code == 2 and words in result.output
 
 
 def test_the_program_keeps_its_arguments_status_and_sitecustomize(tmp_path):
@@ -67,6 +72,11 @@ def test_the_program_keeps_its_arguments_status_and_sitecustomize(tmp_path):
     result = simulate(script, "--chip", "x", "--", "-h", path=[tmp_path / "site"], check=False)
     assert (result.returncode, result.stderr) == (7, "")
     assert result.stdout == "__main__ ['--chip', 'x', '--', '-h'] mine set()\n"
+
+
+def test_short_options_are_pythons():
+    assert simulate("-cprint('hush')").stdout == "hush\n"
+    assert "--no-limits" in CliRunner().invoke(command.simulate, ["-h"]).output
 
 
 def test_a_command_can_be_run_beside_a_folder_of_its_name(tmp_path):
@@ -102,6 +112,7 @@ def test_children_get_the_device(tmp_path):
 
 
 @needs_device
+@pytest.mark.exhaustive
 def test_xdist_workers_get_the_device(tmp_path):
     pytest.importorskip("xdist")
     write(
@@ -132,6 +143,24 @@ def test_enable_is_explicit_and_may_come_late():
         assert x.grad.item() == 2
         """
     )
+
+
+@needs_device
+def test_the_python_blocks_of_the_manual_run(tmp_path):
+    plugin = Path(__file__).parents[1]
+    readme, (mocked, conftest, test) = (
+        re.findall(r"^```python\n(.*?)^```", page.read_text("utf-8"), re.MULTILINE | re.DOTALL)
+        for page in (plugin / "README.md", plugin.parents[1] / "docs" / "simulator.md")
+    )
+    write(tmp_path / "conftest.py", conftest)
+    write(tmp_path / "test_manual.py", test)
+    script = """
+        import sys, pytest
+        assert pytest.main(["-q"]) == 0
+        for block in sys.argv[1:]:
+            exec(block, {})
+        """
+    assert "1 passed" in run_python(script, *readme, mocked, cwd=tmp_path, env={"ON_ASCEND": None}).stdout
 
 
 @needs_device
