@@ -33,6 +33,7 @@ silu: Callable[[Tensor], Tensor] = _C._nn.silu
 
 # Their results are views, although their schemas do not say so.
 _UNDECLARED_VIEWS = ("aten::_unsafe_view", "aten::unsafe_split", "aten::unsafe_split_with_sizes")
+_SLOTS_PER_STACK_CHUNK = 2048
 
 
 def is_op(target: object) -> bool:
@@ -45,6 +46,10 @@ def is_aten(target: object) -> bool:
 
 def is_view_op(target: object) -> bool:
     return isinstance(target, OpOverload) and (target.is_view or target._schema.name in _UNDECLARED_VIEWS)
+
+
+def declares_a_write(op: Any) -> bool:
+    return bool(op._schema.is_mutable)
 
 
 def packet(op: Any) -> Any:
@@ -96,6 +101,12 @@ def unwrap_arguments(node: Node) -> tuple[dict[str, Any], list[Node], dict[str, 
     return arguments, list(bases), _wrappers.read_view_information_from_args(names, types, arguments, bases)
 
 
+def has_storage(value: object) -> bool:
+    """Sparse tensors have none, and nor do those inside `vmap` or `grad`."""
+    strided = isinstance(value, Tensor) and value.layout == torch.strided
+    return strided and not _C._functorch.is_functorch_wrapped_tensor(value)
+
+
 def storage_id(tensor: Tensor) -> int:
     return int(tensor.untyped_storage()._cdata)
 
@@ -112,17 +123,38 @@ def same_dense_layout(first: Tensor, second: Tensor) -> bool:
     return strided and not repeats and surely_equal(first.stride(), second.stride())
 
 
+def is_row_major(tensor: Tensor) -> bool:
+    """Whether each dimension surely steps over all of the later ones, with or without gaps."""
+    if tensor.layout != torch.strided:
+        return False
+    reach: Any = 1
+    for size, stride in zip(reversed(tensor.shape), reversed(tensor.stride()), strict=True):
+        if not statically_known_true(stride >= reach):
+            return False
+        reach = size * stride
+    return True
+
+
 def boxed_forward(module: GraphModule) -> Callable[[list[Any]], Any]:
     """A graph's code in AOTAutograd's own calling convention, without `Module.__call__` around it."""
     module.recompile()
     _LazyGraphModule.force_recompile(module)
     forward = module.forward
+    _give_stack_room(type(module).forward)
 
     def run(inputs: list[Any]) -> Any:
         return forward(*inputs)
 
     run._boxed_call = True  # type: ignore[attr-defined]
     return run
+
+
+def _give_stack_room(function: Any) -> None:
+    """CPython keeps frames in chunks. A long graph's frame nearly fills one, and then each kernel that it calls
+    maps and unmaps another. A frame too large for any chunk gets one of its own, with room to spare."""
+    code = function.__code__
+    if code.co_nlocals > _SLOTS_PER_STACK_CHUNK // 8:
+        function.__code__ = code.replace(co_stacksize=code.co_stacksize + _SLOTS_PER_STACK_CHUNK)
 
 
 def is_dense(tensor: Tensor) -> bool:
@@ -155,6 +187,13 @@ def overload_of(node: Node) -> Any:
 def switches_grad_mode(node: Node) -> bool:
     modes = torch.autograd.grad_mode
     return node.target in (_C._set_grad_enabled, modes._enter_inference_mode, modes._exit_inference_mode)
+
+
+def transform_levels_entered(node: Node) -> int:
+    """1 where `vmap`, `grad`, `jvp` or forward mode begins, -1 where it ends, and 0 elsewhere."""
+    name = getattr(node.target, "__name__", "")
+    enters = name.endswith(("_increment_nesting", "_enter_dual_level"))
+    return enters - name.endswith(("_decrement_nesting", "_exit_dual_level"))
 
 
 def example_of(node: Node) -> Any:

@@ -51,6 +51,15 @@ def test_the_report_has_each_op_and_each_break():
     assert "graphs: 2, graph breaks: 1" in lines
 
 
+def test_a_graph_that_runs_as_dynamo_traced_it_still_lists_its_registry_ops():
+    def function(cache, bits):
+        toy.bump(cache)
+        return bits + 1
+
+    report = opreg_torchair.explain(function, cache := torch.zeros(4), cache.view(torch.int32))
+    assert [(row.op, row.in_place) for row in report.rows] == [("toy::bump", True)]
+
+
 def test_a_write_that_autograd_must_see_is_reported_as_copied():
     def scale_and_bump(x):
         x.mul_(2)

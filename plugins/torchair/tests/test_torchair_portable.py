@@ -8,6 +8,7 @@ import torchair_toy_ops
 from torch.utils._pytree import tree_leaves
 
 import opreg
+from opreg_torchair import _torch
 
 toy = torch.ops.toy
 ROWS = torch.tensor([3, 0])
@@ -120,7 +121,18 @@ def mixed_writes(cache, x):
     return cache
 
 
+def writes_to_pieces(cache, x):
+    first, rest = cache.split([1, len(cache) - 1])
+    rest[ROWS] = x
+    cache.chunk(2, dim=-1)[1][ROWS] = x[..., :2]
+    cache.unbind(-2)[1][ROWS] = x[0, :2]
+    cache.detach()[ROWS + 1] = x
+    cache.view(torch.int32)[ROWS + 2] = x.view(torch.int32)
+    return first + 1
+
+
 IN_PLACE = [
+    writes_to_pieces,
     op_write,
     op_write_to_views,
     old_value_read_later,
@@ -191,9 +203,32 @@ def test_no_write_copies_the_cache(function):
     with torch.inference_mode():
         fast = compiled(function)
         fast(cache, x)
-        with torch.profiler.profile(profile_memory=True) as profile:
-            fast(cache, x)
-    assert [event.name for event in profile.events() if event.self_cpu_memory_usage >= cache.nbytes] == []
+        assert allocations(cache.nbytes // 2, fast, cache, x) == []
+
+
+def allocations(at_least, function, *inputs):
+    with torch.profiler.profile(profile_memory=True) as profile:
+        function(*inputs)
+    return [event.name for event in profile.events() if event.self_cpu_memory_usage >= at_least]
+
+
+SHARED_ALLOCATIONS = {
+    "halves": lambda: numbers(2, 512, 4, 4).unbind(0),
+    "interleaved": lambda: numbers(512, 2, 4, 4).unbind(1),
+    "with gaps": lambda: (numbers(512, 2, 4, 4)[:, 0], numbers(512, 3, 4, 4)[:, 1]),
+}
+
+
+@pytest.mark.parametrize("caches", SHARED_ALLOCATIONS.values(), ids=SHARED_ALLOCATIONS)
+def test_caches_that_are_parts_of_an_allocation_are_not_copied(caches):
+    def step(keys, values, x):
+        keys[ROWS] = x
+        toy.store(values, ROWS, x * 2)
+        return keys[3] + values[0]
+
+    fast, x = compiled(step), numbers(2, 4, 4)
+    assert_like_eager(step, lambda: (*caches(), x), fast)
+    assert allocations(512 * x[0].nbytes, fast, *caches(), x) == []
 
 
 def test_the_kernel_is_given_the_cache_itself():
@@ -283,6 +318,17 @@ def test_cheap_calls_reach_the_same_overloads():
 
     inputs = numbers(4, 4), numbers(2, 4, 4)[0]
     torch.testing.assert_close(compiled(function, dynamic=True)(*inputs), function(*inputs))
+
+
+def test_the_frame_of_a_long_graph_does_not_share_a_stack_chunk():
+    def function(x):
+        for _ in range(300):
+            x = x + 1
+        return x
+
+    module = torch.fx.symbolic_trace(function)
+    assert _torch.boxed_forward(module)([0]) == 300
+    assert module.forward.__code__.co_stacksize * 8 >= 16 << 10
 
 
 def test_two_hundred_steps_over_a_growing_sequence_compile_at_most_two_graphs():

@@ -29,6 +29,9 @@ def compile_portable(
 ) -> Callable[..., Any]:
     """`calls`, if given, receives the ops of the forward graph."""
     if _views_memory_as_two_dtypes(module):
+        if calls is not None:
+            ops = filter(None, map(_torch.overload_of, module.graph.nodes))
+            calls.extend(Call(op, _torch.declares_a_write(op) or None) for op in ops)
         return module.forward
     sound = True
 
@@ -59,7 +62,7 @@ def compile_portable(
 def _views_memory_as_two_dtypes(module: GraphModule) -> bool:
     """AOTAutograd refuses to write to such inputs."""
     values = map(_torch.example_of, module.graph.find_nodes(op="placeholder"))
-    strided = [value for value in values if isinstance(value, torch.Tensor) and value.layout == torch.strided]
+    strided = [value for value in values if _torch.has_storage(value)]
     views = {(_torch.storage_id(tensor), tensor.dtype) for tensor in strided}
     return len(views) > len({storage for storage, _ in views})
 

@@ -6,13 +6,14 @@ from that view to its base. Where the old base is no longer needed, one write to
 
 from __future__ import annotations
 
+import operator
 from typing import Any
 
 import torch
 from torch.fx import Node
 
 from opreg_torchair import _torch
-from opreg_torchair.portable.memory import Memory, value_of
+from opreg_torchair.portable.memory import Memory, is_view, value_of
 
 aten = torch.ops.aten
 
@@ -21,9 +22,11 @@ _VIEW_OF_SCATTER: dict[Any, Any] = {
     aten.select_scatter.default: aten.select.int,
     aten.slice_scatter.default: aten.slice.Tensor,
     aten.diagonal_scatter.default: aten.diagonal.default,
+    aten.as_strided_scatter.default: aten.as_strided.default,
 }
 _RESHAPES = {
     aten.view.default,
+    aten.view.dtype,
     aten.alias.default,
     aten.unsqueeze.default,
     aten.squeeze.default,
@@ -61,9 +64,7 @@ def _restored(node: Node, memory: Memory) -> bool:
         return False
     base, chain = _way_to_base(written, node)
     worthwhile = view_op or len(chain) > 1 or _torch.packet(node.target) in _PARTIAL_WRITES
-    if not (worthwhile or memory.holds_input(base)) or not _torch.same_dense_layout(
-        value_of(base), value_of(chain[-1])
-    ):
+    if not (worthwhile or memory.holds_input(base)) or not _fits(chain[-1], base, memory):
         return False
     sources: list[Node] = []
     torch.fx.map_arg((node.args[1:], node.kwargs), sources.append)
@@ -86,23 +87,36 @@ def _restored(node: Node, memory: Memory) -> bool:
     return True
 
 
+def _fits(new: Node, base: Node, memory: Memory) -> bool:
+    """The functional form closes the gaps of an input such as `cache[:, 0]`."""
+    values = value_of(base), value_of(new)
+    if _torch.same_dense_layout(*values):
+        return True
+    return base.op == "placeholder" and all(map(_torch.is_row_major, values)) and memory.only_indexed(new)
+
+
 def _way_to_base(view: Node, new_value: Node) -> tuple[Node, list[Node]]:
     """Climb from a view towards its base while the graph does nothing but carry the new value there."""
     chain = [new_value]
-    while len(chain[-1].users) == 1 and _torch.is_view_op(view.target):
-        (step,) = chain[-1].users
-        if not _undoes(step, view, chain[-1]):
-            break
-        chain.append(step)
-        view = view.all_input_nodes[0]
+    while is_view(view):
+        if view.target is not aten.detach.default:
+            step, *others = chain[-1].users or [None]
+            if step is None or others or not _undoes(step, view, chain[-1]):
+                break
+            chain.append(step)
+        view = _parent(view)
     return view, chain
 
 
+def _parent(view: Node) -> Node:
+    source = view.all_input_nodes[0]
+    return _parent(source) if view.target is operator.getitem else source
+
+
 def _undoes(step: Node, view: Node, new_value: Node) -> bool:
-    parent = view.all_input_nodes[0]
-    if _VIEW_OF_SCATTER.get(step.target) is view.target:
-        same_part = step.args[2:] == view.args[1:] and step.kwargs == view.kwargs
-        return same_part and step.args[1] is new_value and _same_view(step.args[0], parent)
+    parent = _parent(view)
+    if step.target in _VIEW_OF_SCATTER:
+        return _same_part(step, view) and step.args[1] is new_value and _same_view(step.args[0], parent)
     if view.target in _OWN_INVERSES:
         return step.target is view.target and step.args[1:] == view.args[1:]
     if view.target is aten.permute.default and step.target is view.target:
@@ -112,12 +126,32 @@ def _undoes(step: Node, view: Node, new_value: Node) -> bool:
     return view.target in _RESHAPES and step.target in _RESHAPES and _same_type(step, parent)
 
 
+def _same_part(scatter: Node, view: Node) -> bool:
+    if view.target is not operator.getitem:
+        place = _VIEW_OF_SCATTER[scatter.target], scatter.args[2:], scatter.kwargs
+        return place == (view.target, view.args[1:], view.kwargs)
+    # One piece of `unbind` or `split` goes back as a row or as a slice.
+    cut, index = view.all_input_nodes[0], view.args[1]
+    given: Any = torch.fx.map_arg(scatter.args[2:], value_of)
+    if cut.target is aten.unbind.int:
+        undoing, dims = aten.select_scatter.default, cut.args[1:]
+    else:
+        undoing, dims = aten.slice_scatter.default, cut.args[2:]
+    if scatter.target is not undoing or not isinstance(index, int):
+        return False
+    dim = operator.mod(dims[0] if dims else 0, value_of(_parent(view)).dim())
+    if cut.target is aten.unbind.int:
+        return _torch.surely_equal(given, (dim, index))
+    sizes = [piece.size(dim) for piece in value_of(cut)[: index + 1]]
+    return _torch.surely_equal(given, (dim, sum(sizes[:-1]), sum(sizes)))
+
+
 def _same_view(first: Any, second: Any) -> bool:
     """Functionalization makes a view again each time that it needs one."""
     if first is second:
         return True
     return (
-        _torch.is_view_op(first.target)
+        is_view(first)
         and (first.target, first.args[1:], first.kwargs) == (second.target, second.args[1:], second.kwargs)
         and _same_view(first.args[0], second.args[0])
     )

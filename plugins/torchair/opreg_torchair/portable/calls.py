@@ -9,6 +9,7 @@ import torch
 from torch.fx import Graph, Node
 
 from opreg_torchair import _torch
+from opreg_torchair.portable.memory import is_view
 
 # Overloads that the Tensor method of their name reaches when it is given the same arguments.
 _METHOD_OVERLOADS = """
@@ -31,6 +32,7 @@ _FUNCTIONS: dict[Any, Callable[..., Any]] = {
 
 def use_cheap_calls(graph: Graph) -> None:
     """This is the last pass: afterwards the graph no longer says which overloads it calls."""
+    _make_views_once(graph)
     for node in graph.nodes:
         if not _torch.is_op(node.target):
             continue
@@ -38,6 +40,17 @@ def use_cheap_calls(graph: Graph) -> None:
             node.op, node.target = "call_method", _METHODS[node.target]
         else:
             node.target = _FUNCTIONS.get(node.target) or _torch.direct_call(node.target)
+
+
+def _make_views_once(graph: Graph) -> None:
+    """Functionalization makes a view again after each write. A result stays an object of its own."""
+    first: dict[object, Node] = {}
+    for node in graph.nodes:
+        if is_view(node) and not node.kwargs and all(user.op != "output" for user in node.users):
+            earlier = first.setdefault((node.target, node.args), node)
+            if earlier is not node:
+                node.replace_all_uses_with(earlier)
+                graph.erase_node(node)
 
 
 def _starts_with_tensor(node: Node) -> bool:

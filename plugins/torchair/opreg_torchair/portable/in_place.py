@@ -6,7 +6,7 @@ from torch.fx import Graph, Node
 
 from opreg_torchair import _torch
 from opreg_torchair.portable.aten_writes import restore_aten_write
-from opreg_torchair.portable.memory import Memory, is_write_back
+from opreg_torchair.portable.memory import Memory, is_view, is_write_back
 from opreg_torchair.portable.noted_views import count_offsets_from_bases
 from opreg_torchair.portable.op_writes import restore_op_write
 
@@ -30,6 +30,6 @@ def write_in_place(graph: Graph, *, inference: bool) -> dict[Node, bool]:
         elif _torch.is_aten(node.target) and restore_aten_write(node, memory):
             writes[node] = True
     for node in reversed(graph.nodes):
-        if not node.users and _torch.is_view_op(node.target):
+        if not node.users and is_view(node):
             graph.erase_node(node)
     return writes

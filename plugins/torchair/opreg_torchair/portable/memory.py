@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import operator
 from collections import defaultdict
 from collections.abc import Collection, Iterator
 from typing import Any
@@ -15,11 +16,27 @@ from opreg_torchair import _torch
 aten = torch.ops.aten
 
 _LAYOUT_QUERIES = (aten.sym_size.int, aten.sym_stride.int, aten.sym_storage_offset.default)
+_NEED_STRIDES = {
+    *_LAYOUT_QUERIES[1:],
+    aten.view.default,
+    aten.view.dtype,
+    aten.view_as_complex.default,
+    aten._unsafe_view.default,
+    aten._reshape_alias.default,
+    aten.as_strided.default,
+    aten.as_strided_scatter.default,
+}
 
 
 def value_of(node: Node) -> Any:
     """The fake value that tracing gave a node."""
     return node.meta.get("val")
+
+
+def is_view(node: Node) -> bool:
+    """A view, the several views that an op such as `split` gives, or one of those."""
+    maker = node.all_input_nodes[0] if node.target is operator.getitem else node
+    return _torch.is_view_op(maker.target)
 
 
 def is_write_back(node: Node) -> bool:
@@ -28,7 +45,11 @@ def is_write_back(node: Node) -> bool:
 
 
 class Memory:
-    """Groups the nodes of a functional graph by the storage of their fake values."""
+    """Groups the nodes of a functional graph by the storage of their fake values.
+
+    Each input starts a group of its own, as the keys and values in two halves of one allocation must:
+    where a written input overlaps another, AOTAutograd has already merged them.
+    """
 
     def __init__(self, graph: Graph, *, inference: bool) -> None:
         self._inference = inference
@@ -36,15 +57,24 @@ class Memory:
         self._group: dict[Node, list[Node]] = {}
         by_storage: dict[object, list[Node]] = defaultdict(list)
         for node in graph.nodes:
-            if (storage := _storage(node)) is not None:
-                self._group[node] = by_storage[storage]
-                self._group[node].append(node)
+            if (storage := _storage(node)) is None:
+                continue
+            if node.op == "placeholder":
+                by_storage[storage] = []
+            parent = next((source for source in node.all_input_nodes if _storage(source) == storage), None)
+            self._group[node] = by_storage[storage] if parent is None else self._group[parent]
+            self._group[node].append(node)
 
     def shared(self, first: Node, second: Any) -> bool:
         return first in self._group and self._group[first] is self._group.get(second)
 
     def holds_input(self, node: Node) -> bool:
         return any(alias.op == "placeholder" for alias in self._group.get(node, ()))
+
+    def only_indexed(self, node: Node) -> bool:
+        """Whether a value's users would not notice gaps between its elements."""
+        users = (user for alias in self._group.get(node, ()) for user in alias.users)
+        return not any(user.target in _NEED_STRIDES or _torch.wrapped_op(user) for user in users)
 
     def may_overwrite(
         self, old: Node, new: Node | None, writer: Node, *, spared: Collection[Node] = ()
@@ -110,6 +140,4 @@ def _storage(node: Node) -> object | None:
     value = value_of(node)
     if isinstance(value, list | tuple) and value and _torch.is_view_op(node.target):
         value = value[0]
-    if isinstance(value, torch.Tensor) and value.layout == torch.strided:
-        return _torch.storage_id(value)
-    return None
+    return _torch.storage_id(value) if _torch.has_storage(value) else None

@@ -15,7 +15,7 @@ from torch import Tensor
 from torch.fx import Graph, Node
 
 from opreg_torchair import _torch
-from opreg_torchair.portable.memory import value_of
+from opreg_torchair.portable.memory import is_view, value_of
 
 aten = torch.ops.aten
 
@@ -50,16 +50,12 @@ def count_offsets_from_bases(graph: Graph) -> None:
         return
     for query in graph.find_nodes(op="call_function", target=aten.sym_storage_offset.default):
         view = base = query.args[0]
-        while _torch.is_view_op(base.target) or _is_piece_of_view(base):
+        while is_view(base):
             base = base.args[0]
         if _torch.is_dense(value_of(base)):
             with graph.inserting_before(query):
                 offsets = tuple(graph.call_function(query.target, (tensor,)) for tensor in (view, base))
             query.target, query.args = operator.sub, offsets
-
-
-def _is_piece_of_view(node: Node) -> bool:
-    return node.target is operator.getitem and _torch.is_view_op(node.all_input_nodes[0].target)
 
 
 def _strided(base: Tensor, size: Sequence[int], stride: Sequence[int], offset: int) -> Tensor:
