@@ -3,6 +3,7 @@ from itertools import accumulate
 import pytest
 import torch
 from catlass_mx_reference import E4M3, assert_matches, cdiv, operand, strided
+from catlass_seeding import seeded  # noqa: F401
 
 import opreg_catlass as catlass
 
@@ -12,11 +13,6 @@ NO_MASK = torch.empty(0)
 # Decoding, a sequence without queries, one without keys, and chunks that cross pages.
 QUERIES, KEYS = [1, 0, 2, 5, 1, 8], [9, 3, 0, 21, 1, 8]
 ROWS = sum(QUERIES) + 2
-
-
-@pytest.fixture(autouse=True)
-def _seeded():
-    torch.manual_seed(0)
 
 
 def shuffled_table(keys, slots):

@@ -3,13 +3,9 @@ from itertools import product as combinations
 import pytest
 import torch
 from catlass_matmul_reference import assert_rounded_once, normal, product, raises_for, stored, strided
+from catlass_seeding import seeded  # noqa: F401
 
 import opreg_catlass as catlass
-
-
-@pytest.fixture(autouse=True)
-def seeded():
-    torch.manual_seed(0)
 
 
 @pytest.mark.parametrize(("trans_a", "trans_b"), list(combinations([False, True], repeat=2)))

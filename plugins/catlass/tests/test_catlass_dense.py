@@ -12,6 +12,7 @@ from catlass_matmul_reference import (
     stored,
     strided,
 )
+from catlass_seeding import seeded  # noqa: F401
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -26,11 +27,6 @@ ACTIVATIONS = {
 }
 sizes = st.integers(0, 20)
 floats = st.sampled_from(FLOATS)
-
-
-@pytest.fixture(autouse=True)
-def seeded():
-    torch.manual_seed(0)
 
 
 @pytest.mark.parametrize("name", PLAIN)

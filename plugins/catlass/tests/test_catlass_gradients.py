@@ -3,16 +3,12 @@ from itertools import product as combinations
 import pytest
 import torch
 from catlass_matmul_reference import normal, product, stored
+from catlass_seeding import seeded  # noqa: F401
 
 import opreg_catlass as catlass
 from opreg_core.errors import NoBackwardError
 
 FLAGS = list(combinations([False, True], repeat=4))
-
-
-@pytest.fixture(autouse=True)
-def seeded():
-    torch.manual_seed(0)
 
 
 def assert_matches_differences(function, *inputs, step=1e-2):

@@ -14,6 +14,7 @@ from catlass_matmul_reference import (
     stored,
     strided,
 )
+from catlass_seeding import seeded  # noqa: F401
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -24,11 +25,6 @@ spare = st.integers(0, 2)
 floats = st.sampled_from(FLOATS)
 layouts = st.sampled_from([torch.clone, strided])
 flag = st.booleans()
-
-
-@pytest.fixture(autouse=True)
-def seeded():
-    torch.manual_seed(0)
 
 
 def ends(sizes, dtype=torch.int64):

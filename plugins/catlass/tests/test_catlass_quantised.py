@@ -15,6 +15,7 @@ from catlass_matmul_reference import (
     strided,
     to_nz,
 )
+from catlass_seeding import seeded  # noqa: F401
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -24,11 +25,6 @@ sizes = st.integers(0, 20)
 floats = st.sampled_from(FLOATS)
 layouts = st.sampled_from([torch.clone, strided])
 flag = st.booleans()
-
-
-@pytest.fixture(autouse=True)
-def seeded():
-    torch.manual_seed(0)
 
 
 @given(sizes, sizes, sizes, floats, floats, floats, flag, flag, layouts)
