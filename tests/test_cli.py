@@ -7,6 +7,7 @@ import pytest
 import torch
 
 from opreg_core import Backend, Command, Kernel, Limit, Meta, Op, Sample, TorchNeed
+from opreg_core.cli import output
 from opreg_core.cli.doc_text import paragraphs
 from opreg_core.cli.group import BUILT_IN
 from support.command import invoke, on_terminal, spawn
@@ -32,6 +33,13 @@ COMMAND = """
     @click.argument("words", nargs=-1, type=click.UNPROCESSED)
     def echo(words):
         print(*words)
+"""
+NOISY_PLUGIN = """
+    import atexit, ctypes, os
+    print("python")
+    os.write(1, b"descriptor ")
+    ctypes.CDLL(None).puts(b"native")
+    atexit.register(print, "exit")
 """
 
 
@@ -85,19 +93,36 @@ def test_each_command_has_help_and_json(name):
 
 
 def test_list(demo):
-    lines = invoke("list", f"{demo}::*").stdout.splitlines()
+    lines = invoke("list", f"{demo}::*", "--full").stdout.splitlines()
     assert [line.split(None, 1) for line in lines] == [
         [f"{demo}::bare"],
         [f"{demo}::double", f"Double {SHOWN}"],
     ]
     assert (
-        invoke("list", demo).stdout
-        == invoke("list", "--plugin", demo.upper()).stdout
+        invoke("list", demo, "--full").stdout
+        == invoke("list", "--plugin", demo.upper(), "--full").stdout
         == "\n".join([*lines, ""])
     )
     (bare,) = as_json("list", "ba?e")
     assert bare["overloads"] == [f"{demo}::bare", f"{demo}::bare.late"]
     assert as_json("list", "double")[0]["providers"] == ["gpu", "portable"]
+
+
+def test_list_gives_each_op_one_line_of_80_columns():
+    lines, ops = invoke("list").stdout.splitlines(), as_json("list")
+    assert [line.split()[0] for line in lines] == [op["name"] for op in ops]
+    assert max(map(len, lines)) <= 80
+    assert f"{'catlass::basic_matmul':34}  Multiply two matrices." in lines
+    assert f"{'catlass::matmul_gelu':34}  Multiply two matrices and apply GELU in..." in lines
+
+
+def test_other_spellings_of_ops_and_plugins(demo, register):
+    assert as_json("show", f"torch.ops.{demo}.bare.late")["name"] == f"{demo}::bare.late"
+    assert as_json("list", "--plugin", "opreg-atb") == as_json("list", "atb")
+    register(Kernel(f"{demo}::double", torch.neg, provider="guest"), name="guest")
+    assert [op["op"] for op in as_json("verify", "--plugin", "guest", *EAGER, status=1)["ops"]] == [
+        f"{demo}::double"
+    ]
 
 
 def test_plugins_and_backends(demo):
@@ -209,6 +234,8 @@ def test_bench_times_each_provider_itself(demo, register, monkeypatch):
         (["list", "catlas::*"], "Did you mean catlass::*?"),
         (["list", "--plugin", "atbb"], "Did you mean atb?"),
         (["list", "double", "--plugin", "atb"], "No op of plugin 'atb' matches"),
+        (["list", "Doub"], "Try '*doub*'."),
+        (["verify", "--plugin", "sim"], "No op of plugin 'sim' matches"),
         (["show", "duoble"], "Did you mean double?"),
         (["show", "double.out"], "No op matches 'double.out'"),
         (["show", "[red]"], "No op matches '[red]'"),
@@ -223,6 +250,33 @@ def test_a_mistake_gets_a_message(demo, arguments, text):
     result = invoke(*arguments, status=1)
     assert result.stdout == "" and result.stderr.startswith("Error: ") and text in result.stderr
     assert text in as_json(*arguments, status=1)["error"]
+
+
+@pytest.mark.parametrize("arguments", [["show"], ["lst"], ["list", "--nope"], ["doctor", "--timeout", "0"]])
+def test_a_usage_error_is_json_too(arguments):
+    assert as_json(*arguments, status=2)["error"] in invoke(*arguments, status=2).stderr
+
+
+def test_a_full_disk_gets_a_message(monkeypatch):
+    def full(*rows, **options):
+        raise OSError(28, "No space left on device")
+
+    monkeypatch.setattr(output, "table", full)
+    assert "No space left on device" in invoke("plugins", status=1).stderr
+
+
+def test_what_a_plugin_prints_by_any_route_stays_out_of_the_json(tmp_path):
+    install_fake(tmp_path, "noisy", NOISY_PLUGIN)
+    result = spawn("show", "nothing", "--json", status=1, path=[tmp_path], env={"OPREG_PLUGINS": "noisy"})
+    assert list(json.loads(result.stdout)) == ["error"]
+    assert {"python", "descriptor", "native", "exit"} <= set(result.stderr.split())
+
+
+def test_a_secret_in_a_kernels_error_is_hidden(demo, register, monkeypatch):
+    monkeypatch.setenv("MY_TOKEN", "open-sesame")
+    register(Kernel(f"{demo}::double", lambda x: int("open-sesame"), provider="leaky"))
+    text = invoke("verify", "double", "-v", *EAGER, status=1).output
+    assert "[hidden]" in text and "sesame" not in text
 
 
 def test_an_unknown_command_and_a_bad_one(register):
@@ -244,14 +298,15 @@ def test_a_plugins_command_is_imported_only_to_run_and_gets_its_arguments_whole(
 
 
 def test_a_failed_plugin_is_never_passed_over(tmp_path):
-    install_fake(tmp_path, "bad", f"raise ImportError({MARKUP!r})")
+    install_fake(tmp_path, "bad", f"raise ImportError({MARKUP!r} + ' open-sesame')")
     install_fake(tmp_path, "good", scale_plugin("good"))
-    options = {"path": [tmp_path], "env": {"OPREG_PLUGINS": "good bad"}}
-    assert f"ImportError: {SHOWN}" in spawn("plugins", status=1, **options).stdout
+    options = {"path": [tmp_path], "env": {"OPREG_PLUGINS": "good bad", "MY_TOKEN": "open-sesame"}}
+    assert f"ImportError: {SHOWN} [hidden]" in spawn("plugins", status=1, **options).stdout
     listing = spawn("list", **options)
     assert listing.stdout == "good::scale  Multiply.\n" and "Warning: plugin 'bad'" in listing.stderr
-    assert "ImportError" in spawn("show", "bad::scale", status=1, **options).stderr
+    assert "[hidden]" in spawn("show", "bad::scale", status=1, **options).stderr
     verified = spawn("verify", "--check", "schema", status=1, **options)
+    assert "sesame" not in verified.stdout + verified.stderr
     assert verified.stdout.endswith("FAILED: 1 overload on cpu: 1 unchecked; 1 plugin failed to load\n")
 
 
@@ -264,7 +319,7 @@ def test_a_broken_torch_gets_a_message(tmp_path):
 
 def test_a_terminal_gets_80_columns_and_whole_words(tmp_path):
     install_fake(tmp_path, "odd", scale_plugin("odd").replace('"Multiply."', repr(f"{MARKUP} µ " * 9)))
-    for arguments in (["list"], ["plugins"], ["backends"], ["show", "npu_ring_mla"], ["show", "odd::scale"]):
+    for arguments in (["list"], ["plugins"], ["show", "npu_ring_mla"], ["show", "odd::scale"]):
         text = on_terminal(*arguments, path=[tmp_path])
         assert max(map(len, text.splitlines())) <= 80 and "\x1b" not in text
         assert text.split() == spawn(*arguments, path=[tmp_path]).stdout.split()

@@ -53,6 +53,8 @@ def test_a_name_is_never_read_as_a_placeholder():
         ("opreg-9x", "Python cannot read"),
         ("core", "opreg uses"),
         ("aten", "torch uses"),
+        ("Torch", "between them.\n"),
+        ("npu", "the backend of that device"),
         ("atb", "the installed plugin 'atb'"),
     ],
 )
@@ -74,6 +76,7 @@ def test_nothing_is_overwritten(tmp_path):
     for name in ("demo", "file", "link"):
         assert "exists already" in invoke("new", name, status=1).stderr
     assert "Cannot write" in invoke("new", "demo", "--directory", "file/below", status=1).stderr
+    assert "Cannot write" in invoke("new", "demo", "--directory", "x" * 300, status=1).stderr
     assert sorted(path.name for path in tmp_path.rglob("*")) == ["README.md", "demo", "file", "link"]
     assert Path("demo/README.md").read_text() == "mine"
 

@@ -81,7 +81,7 @@ def test_each_broken_plugin_breaks_only_itself(tmp_path):
 
     aborted = the(found, "error", "aborts (plugin_aborts 1.0) crashes the process")
     assert "last words" in aborted.text
-    assert aborted.cure.endswith("run: export OPREG_DISABLE=off,aborts")
+    assert aborted.cure.endswith("run: export OPREG_DISABLE=aborts,$OPREG_DISABLE")
     the(found, "error", "quits (plugin_quits 1.0) exits with status 0")
     the(found, "error", "SystemExit: 3")
     the(found, "error", "KeyError: 'gone' <- OSError: root cause")
@@ -182,7 +182,7 @@ def test_text_report_of_an_aborting_torch_hides_secrets_and_keeps_commands_whole
     assert result.returncode == 1 and not result.stderr
     assert "`import torch` crashes the process" in result.stdout and "[hidden]" in result.stdout
     assert not any(word in result.stdout for word in ("hush", *secrets))
-    assert "export OPREG_DISABLE=leaky" in map(str.strip, result.stdout.splitlines())
+    assert "export OPREG_DISABLE=leaky,$OPREG_DISABLE" in map(str.strip, result.stdout.splitlines())
     assert result.stdout.endswith("Not healthy: 2 errors.\n")
 
 

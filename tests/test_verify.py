@@ -194,6 +194,40 @@ def test_a_declared_write_that_does_not_happen(check):
     assert "no argument changed" in found(result, "warning")["writes (portable)"]
 
 
+def test_each_declared_write_must_show_in_some_sample(check):
+    def warnings(*modes):
+        result = check(
+            "(bool first, Tensor(a!) a, Tensor(b!) b) -> ()",
+            lambda first, a, b: double_into(torch.ones(3), a if first else b),
+            meta=None,
+            samples=calls(*((first, torch.zeros(3), torch.zeros(3)) for first in modes)),
+            checks="writes",
+        )
+        return found(result, "warning")
+
+    assert "a write to b, but no sample shows one" in warnings(True)["writes"]
+    assert warnings(True, False) == {}
+    with_a_result = check("(Tensor(a!) x) -> Tensor", checks="writes")
+    assert "a write to x," in found(with_a_result, "warning")["writes"]
+
+
+def test_kernels_and_metas_must_repeat_the_schemas_defaults(check):
+    def faults(kernel, meta=None):
+        return found(
+            check("(Tensor x, float by=2.0, *, int n=1) -> Tensor", kernel, meta=meta, checks="targets")
+        )
+
+    assert faults(lambda x, factor=2, n=None: x, lambda *args, **kwargs: None) == {}
+    assert (
+        "kernel must repeat the schema's default by=2.0, but has 3"
+        in faults(lambda x, by=3, n=1: x)["targets"]
+    )
+    assert (
+        "function must repeat the schema's default n=1, but has none"
+        in (faults(torch.mul, lambda x, by=2.0, *, n: x)["targets"])
+    )
+
+
 def test_resizing_an_argument(check):
     result = check(
         WRITING,

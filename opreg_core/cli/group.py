@@ -69,10 +69,17 @@ class LazyGroup(click.Group):
 
     def invoke(self, ctx: click.Context) -> Any:
         usual, warnings.showwarning = warnings.showwarning, _show_warning
+        wants_json = "--json" in ctx.args
         try:
             return super().invoke(ctx)
-        except OpregError as error:
-            if ctx.params["traceback"]:
+        except click.UsageError as error:
+            # A plugin's command may only be passing the option on to another program.
+            if wants_json and ctx.invoked_subcommand in (None, *BUILT_IN):
+                output.print_json({"error": error.format_message()})
+            raise
+        except (OpregError, OSError) as error:
+            # click ends quietly where the reader has left, as `head` does.
+            if ctx.params["traceback"] or isinstance(error, BrokenPipeError):
                 raise
             output.fail(str(error))
         finally:

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections import Counter
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from inspect import cleandoc
+from textwrap import shorten
 from typing import Any
 
 import click
@@ -15,19 +16,24 @@ from opreg_core.cli import output
 from opreg_core.cli.doc_text import summary
 from opreg_core.collection import HOOKS
 from opreg_core.declarations import Backend
+from opreg_core.doctor.redaction import hide_secrets
 from opreg_core.registry import default_registry
 from opreg_core.schema import namespace_of, packet_name
 from opreg_core.selection import candidates
 from opreg_core.verification.matching import matching
 
 _STATE_STYLES = {"loaded": output.GOOD, "failed": output.BAD, "disabled": output.QUIET}
+# A longer name pushes its own summary to the right, and no other.
+_NAME_COLUMN = 34
+_SHORTEST_SUMMARY = 12
 
 
 @click.command("list")
 @click.argument("pattern", default="*")
-@click.option("--plugin", metavar="NAME", help="List only this plugin's ops.")
+@click.option("--plugin", metavar="NAME", help="List only the ops that this plugin defines or implements.")
+@click.option("--full", is_flag=True, help="Keep each summary whole, however long its line gets.")
 @output.json_option
-def list_ops(pattern: str, plugin: str | None, as_json: bool) -> None:
+def list_ops(pattern: str, plugin: str | None, full: bool, as_json: bool) -> None:
     """List the ops, or those that match PATTERN.
 
     PATTERN is a glob, with or without the namespace. Quote it: opreg list '*attention*'
@@ -38,8 +44,7 @@ def list_ops(pattern: str, plugin: str | None, as_json: bool) -> None:
     if as_json:
         output.print_json(ops)
     elif ops:
-        marks = {op["name"]: "(unavailable) " if op["unavailable"] else "" for op in ops}
-        output.table([(op["name"], output.HEADING), marks[op["name"]] + op["summary"]] for op in ops)
+        _print_ops(ops, None if full else output.width())
     else:
         output.say("No plugin declares an op. `opreg new NAME` starts one.", stderr=True)
     warn_of_failed_plugins(catalogue)
@@ -52,7 +57,10 @@ def plugins(as_json: bool) -> None:
 
     A fault that only torch can see, such as an unknown type in a schema, shows in `opreg doctor`.
     """
-    infos = queries.plugins(default_registry)
+    infos = [
+        replace(info, error=info.error and hide_secrets(info.error))
+        for info in queries.plugins(default_registry)
+    ]
     declared = {
         (plugin.name, plugin.distribution): Counter(
             {hook.removeprefix("opreg_"): len(plugin.declares[kind]) for kind, hook in HOOKS.items()}
@@ -107,6 +115,17 @@ def warn_of_failed_plugins(catalogue: Catalogue) -> None:
         output.warn(message)
     if settings.is_strict() and any(plugin.state == "failed" for plugin in catalogue.plugins):
         raise click.exceptions.Exit(1)
+
+
+def _print_ops(ops: list[dict[str, Any]], width: int | None) -> None:
+    """One line for each op. Its name stays whole, and its summary is cut to fit `width`."""
+    column = min(max(len(op["name"]) for op in ops), _NAME_COLUMN)
+    for op in ops:
+        name = f"{op['name']:{column}}  "
+        text = output.printable("(unavailable) " * bool(op["unavailable"]) + op["summary"])
+        if width is not None and len(text) > (room := width - len(name)):
+            text = shorten(text, room, placeholder="...") if room >= _SHORTEST_SUMMARY else ""
+        output.say((name, output.HEADING), text, wrap=False)
 
 
 def _op_facts(catalogue: Catalogue, entries: list[Entry]) -> dict[str, Any]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import keyword
+import os
 import re
 import shlex
 import shutil
@@ -71,17 +72,21 @@ def new(name: str, directory: Path | None, as_json: bool) -> None:
 def _namespace(name: str) -> str:
     if not _NAME.fullmatch(name) or len(name) > _LONGEST_NAME:
         tidied = re.sub(r"[^a-z0-9]+", "-", name.lower()).strip("-")
-        usable = _NAME.fullmatch(tidied) and len(tidied) <= _LONGEST_NAME
+        usable = _NAME.fullmatch(tidied) and len(tidied) <= _LONGEST_NAME and not _objection(_stem(tidied))
         hint = f" Try {tidied!r}." if usable else ""
         raise OpregError(
             f"{name!r} cannot name a plugin. A name starts with a lower-case letter, and has at most "
             f"{_LONGEST_NAME} lower-case letters, digits and single '-' or '_' between them."
             + (" To choose the folder, use --directory." if "/" in name else hint)
         )
-    namespace = name.replace("-", "_").removeprefix("opreg_")
+    namespace = _stem(name)
     if (why := _objection(namespace)) is not None:
         raise OpregError(f"{name!r} cannot name a plugin: {why}. Choose another name.")
     return namespace
+
+
+def _stem(name: str) -> str:
+    return name.replace("-", "_").removeprefix("opreg_")
 
 
 def _objection(namespace: str) -> str | None:
@@ -91,9 +96,12 @@ def _objection(namespace: str) -> str | None:
         return "opreg uses that name itself"
     if namespace in _TORCH_NAMES.split():
         return f"torch uses torch.ops.{namespace} itself"
-    for plugin in default_registry.load().plugins:
-        if namespace in {taken.replace("-", "_") for taken in plugin.namespaces()}:
+    catalogue = default_registry.load()
+    for plugin in catalogue.plugins:
+        if namespace in map(_stem, plugin.namespaces() | plugin.names()):
             return f"the installed plugin {plugin} uses it"
+    if namespace in (vendor.device for vendor in catalogue.vendors.values()):
+        return f"torch.ops.{namespace} belongs to the backend of that device"
     return None
 
 
@@ -104,7 +112,7 @@ def _filled(path: str, names: dict[str, str]) -> str:
 
 def _write(folder: Path, files: dict[str, str]) -> None:
     """All the files, or none."""
-    if folder.exists() or folder.is_symlink():
+    if os.path.lexists(folder):
         raise OpregError(
             f"{folder} exists already, and was left as it is. Name a new folder with --directory."
         )

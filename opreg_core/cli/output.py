@@ -6,16 +6,19 @@ wrap under their own indent. In a pipe they stay whole and unstyled, so that `gr
 
 from __future__ import annotations
 
+import atexit
 import dataclasses
 import functools
+import os
 import re
 import sys
-from collections.abc import Callable, Iterable, Sequence
-from contextlib import redirect_stdout
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager, redirect_stdout, suppress
 from typing import TYPE_CHECKING, Any, NoReturn, TypeAlias
 
 import click
 
+from opreg_core.doctor.redaction import hide_secrets
 from opreg_core.registry import default_registry
 
 if TYPE_CHECKING:
@@ -27,7 +30,9 @@ Span: TypeAlias = str | tuple[str, str]
 GOOD, BAD, NOTICE, HEADING, QUIET = "green", "bold red", "yellow", "bold", "dim"
 
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
-_JSON_STREAM = "opreg.json"
+# The key in click's context of the JSON texts that wait for stdout.
+_JSON = "opreg.json"
+_PIPE_WIDTH = 80
 _GAP = "  "
 # A table's last column gets a line of its own rather than less room than this.
 _NARROWEST = 24
@@ -39,13 +44,44 @@ def json_option(command: Callable[..., object]) -> Callable[..., object]:
     @click.option("--json", "as_json", is_flag=True, help="Print JSON.")
     @functools.wraps(command)
     def run(*args: Any, as_json: bool, **kwargs: Any) -> object:
-        if as_json:
-            click.get_current_context().meta[_JSON_STREAM] = sys.stdout
-        # Whatever a plugin or a kernel prints would spoil the JSON.
-        with redirect_stdout(sys.stderr if as_json else sys.stdout):
-            return command(*args, as_json=as_json, **kwargs)
+        if not as_json:
+            return command(*args, as_json=False, **kwargs)
+        held = click.get_current_context().meta[_JSON] = []
+        try:
+            with _stdout_to_stderr():
+                return command(*args, as_json=True, **kwargs)
+        finally:
+            click.get_current_context().meta[_JSON] = None
+            for text in held:
+                click.echo(text)
 
     return run
+
+
+@contextmanager
+def _stdout_to_stderr() -> Iterator[None]:
+    """What plugins and kernels print would spoil the JSON: from Python, from native code, or at exit."""
+    if sys.stdout is not sys.__stdout__:
+        with redirect_stdout(sys.stderr):
+            yield
+        return
+    import ctypes
+
+    def point_stdout_at(descriptor: int) -> None:
+        with suppress(OSError, TypeError):
+            sys.stdout.flush()
+            ctypes.CDLL(None).fflush(None)
+        os.dup2(descriptor, 1)
+
+    original = os.dup(1)
+    point_stdout_at(2)
+    try:
+        yield
+    finally:
+        point_stdout_at(original)
+        os.close(original)
+        # The last exit handler to be registered runs first.
+        atexit.register(point_stdout_at, 2)
 
 
 def print_json(data: object) -> None:
@@ -55,9 +91,11 @@ def print_json(data: object) -> None:
     def plain(value: Any) -> object:
         return dataclasses.asdict(value) if dataclasses.is_dataclass(type(value)) else str(value)
 
-    click.echo(
-        json.dumps(data, indent=2, default=plain), file=click.get_current_context().meta.get(_JSON_STREAM)
-    )
+    text, held = json.dumps(data, indent=2, default=plain), click.get_current_context().meta.get(_JSON)
+    if held is None:
+        click.echo(text)
+    else:
+        held.append(text)
 
 
 def console(*, stderr: bool = False) -> Console:
@@ -65,6 +103,11 @@ def console(*, stderr: bool = False) -> Console:
     from rich.console import Console
 
     return Console(stderr=stderr, markup=False, emoji=False, highlight=False)
+
+
+def width() -> int:
+    """The columns to fill: the terminal's, or 80 in a pipe."""
+    return console().width if sys.stdout.isatty() else _PIPE_WIDTH
 
 
 def say(*spans: Span, indent: int = 0, hang: int = 0, wrap: bool = True, stderr: bool = False) -> None:
@@ -100,12 +143,12 @@ def table(rows: Iterable[Sequence[Span]], *, header: Sequence[str] = (), indent:
     lines = [[(title, HEADING) for title in header], *rows] if header else list(rows)
     widths = [max(len(printable(_text(cell))) for cell in column) for column in zip(*lines, strict=True)][:-1]
     start = sum(widths) + len(_GAP) * len(widths)
-    cramped = sys.stdout.isatty() and console().width - indent - start < _NARROWEST
+    cramped = sys.stdout.isatty() and width() - indent - start < _NARROWEST
     for *cells, last in lines:
         spans: list[Span] = []
-        for cell, width in zip(cells, widths, strict=True):
-            spans += [cell, " " * (width - len(printable(_text(cell)))) + _GAP]
-        if cramped and _text(last) and indent + start + len(_text(last)) > console().width:
+        for cell, room in zip(cells, widths, strict=True):
+            spans += [cell, " " * (room - len(printable(_text(cell)))) + _GAP]
+        if cramped and _text(last) and indent + start + len(_text(last)) > width():
             say(*spans, indent=indent, wrap=False)
             say(last, indent=indent + 4)
         else:
@@ -113,12 +156,13 @@ def table(rows: Iterable[Sequence[Span]], *, header: Sequence[str] = (), indent:
 
 
 def warn(message: str) -> None:
-    say(("Warning: ", NOTICE), message, hang=2, stderr=True)
+    say(("Warning: ", NOTICE), hide_secrets(message), hang=2, stderr=True)
 
 
 def fail(message: str) -> NoReturn:
     """End the command with status 1. Raising an `OpregError` has the same effect."""
-    if _JSON_STREAM in click.get_current_context().meta:
+    message = hide_secrets(message)
+    if _JSON in click.get_current_context().meta:
         print_json({"error": message})
     say(("Error: ", BAD), message, hang=2, stderr=True)
     raise click.exceptions.Exit(1)

@@ -36,7 +36,7 @@ class _WithChecks(click.Command):
 @click.command(cls=_WithChecks)
 @click.argument("pattern", default="*")
 @click.option("--device", metavar="DEVICE", default="cpu", show_default=True, help="Where the samples run.")
-@click.option("--plugin", metavar="NAME", help="Check only this plugin's ops.")
+@click.option("--plugin", metavar="NAME", help="Check only the ops that this plugin defines or implements.")
 @click.option(
     "--check",
     "checks",

@@ -41,8 +41,8 @@ class PluginExam:
 
     @property
     def skip_line(self) -> str:
-        names = [*settings.names_in(settings.DISABLE), self.plugin.name]
-        return f"export {settings.DISABLE}={shlex.quote(','.join(names))}"
+        """It adds to the variable, so that the lines for several plugins do not undo each other."""
+        return f"export {settings.DISABLE}={shlex.quote(self.plugin.name)},${settings.DISABLE}"
 
     def fail(self, failure: str) -> None:
         cure = f"Update or reinstall {self.plugin.distribution}. To go on without it, run: {self.skip_line}"

@@ -36,12 +36,16 @@ def looks_secret(name: str) -> bool:
 
 def redact(text: str) -> str:
     """Call this before cutting text short, since half a secret is not recognised."""
-    text = _TERMINAL_CODES.sub("", text)
+    text = _hide_assignments(hide_secrets(_TERMINAL_CODES.sub("", text)))
+    return text.encode(errors="backslashreplace").decode()
+
+
+def hide_secrets(text: str) -> str:
+    """Only what is secret by its value, since an op's name such as `quant_per_token` looks like a secret's."""
     for value in _secret_values():
         whole_word = rf"(?<!\w){re.escape(value)}(?!\w)"
         text = re.sub(re.escape(value) if len(value) >= 8 else whole_word, HIDDEN, text, flags=re.IGNORECASE)
-    text = _hide_assignments(_SECRET_SHAPES.sub(HIDDEN, text))
-    return text.encode(errors="backslashreplace").decode()
+    return _SECRET_SHAPES.sub(HIDDEN, text)
 
 
 def _secret_values() -> list[str]:

@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+import inspect
+from ast import literal_eval
+from collections.abc import Callable, Iterator
+from contextlib import suppress
 
 from opreg_core.binding.lookup import load_target
 from opreg_core.catalogue import Entry
@@ -40,14 +43,43 @@ def check_targets(subject: Subject) -> None:
     elsewhere: list[str] = []
     for role, target, device in _targets(entry):
         try:
-            load_target(target, f"the {role}")
+            function = load_target(target, f"the {role}")
         except PluginError as error:
             (needed if device in (None, subject.device.type) else elsewhere).append(str(error))
+        else:
+            if target is not entry.op.backward and target is not entry.op.limits:
+                needed += (f"The {role} {fault}." for fault in _wrong_defaults(entry, function))
     if needed:
         raise Fault(" ".join(needed))
     # A kernel for another device may well need a package that only such a machine has.
     if elsewhere:
         raise Suspicion(" ".join(elsewhere))
+
+
+def _wrong_defaults(entry: Entry, function: Callable[..., object]) -> Iterator[str]:
+    """torch leaves out an argument that equals the schema's default, so the function's own takes its place."""
+    try:
+        parameters = inspect.signature(function, follow_wrapped=False).parameters
+    except (TypeError, ValueError):
+        return
+    positional = [
+        one for one in parameters.values() if one.kind in (one.POSITIONAL_ONLY, one.POSITIONAL_OR_KEYWORD)
+    ]
+    by_place = dict(enumerate(positional))
+    for place, slot in enumerate(entry.schema.arguments):
+        parameter = parameters.get(slot.name) if slot.keyword_only else by_place.get(place)
+        if slot.default is None or parameter is None:
+            continue
+        if parameter.default is parameter.empty:
+            yield f"must repeat the schema's default {slot.name}={slot.default}, but has none"
+        # Any other default, such as None, may stand for the schema's.
+        elif isinstance(parameter.default, int | float):
+            with suppress(ValueError, SyntaxError):
+                if (
+                    isinstance(wanted := literal_eval(slot.default), int | float)
+                    and wanted != parameter.default
+                ):
+                    yield f"must repeat the schema's default {slot.name}={slot.default}, but has {parameter.default}"
 
 
 def _targets(entry: Entry) -> Iterator[tuple[str, Target, str | None]]:

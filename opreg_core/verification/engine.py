@@ -10,6 +10,7 @@ import torch
 
 from opreg_core.catalogue import Entry
 from opreg_core.declarations import Sample
+from opreg_core.doctor.redaction import hide_secrets
 from opreg_core.registry import Registry
 from opreg_core.verification import declaration_checks, eager_checks, traced_checks
 from opreg_core.verification.devices import chip_name, usable_device
@@ -18,7 +19,7 @@ from opreg_core.verification.plan import FEW_OVERLOADS, Plan
 from opreg_core.verification.results import CheckResult, OpResult, Report
 from opreg_core.verification.trial import Subject, Trial
 from opreg_core.verification.verdicts import Skip, judge
-from opreg_core.verification.writes import check_writes
+from opreg_core.verification.writes import check_writes, check_writes_happen
 
 Step = tuple[str, str | None, Callable[[], object]]
 
@@ -50,7 +51,7 @@ def verify(
         results.append(verify_overload(registry, entry, plan))
     # A narrower pattern that matches ops is not about the plugins that failed.
     errors = [str(one.error) for one in catalogue.plugins if one.error and pattern == "*" and plugin is None]
-    return Report(plan.device, chip_name(device), tuple(results), tuple(errors))
+    return Report(plan.device, chip_name(device), tuple(results), tuple(map(hide_secrets, errors)))
 
 
 def verify_overload(
@@ -71,10 +72,17 @@ def verify_overload(
         results += [loading] * (loading.status != "passed")
     wanted = not set(plan.checks) <= set(_OF_THE_DECLARATION)
     if obstacle is None and wanted:
+        trials = {label: Trial(subject, sample) for label, sample in found.items()}
         with torch.inference_mode(False), torch.enable_grad():
-            for label, sample in found.items():
+            for label, trial in trials.items():
                 traced = any(_traces(one.check, one.variant) and one.status == "passed" for one in results)
-                results += _check_sample(Trial(subject, sample), label, plan, plan.thorough or not traced)
+                results += _check_sample(trial, label, plan, plan.thorough or not traced)
+        # It takes every sample to show that a write never happens.
+        complete = samples is None and all(trial.outcomes for trial in trials.values())
+        if complete and {one.status for one in results if one.check == "writes"} == {"passed"}:
+            calls = (call for trial in trials.values() for call in trial.outcomes.values())
+            happening = judge("writes", partial(check_writes_happen, calls))
+            results += [happening] * (happening.status != "passed")
 
     checks = tuple(results)
     if any(result.status == "failed" for result in checks):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from fnmatch import fnmatchcase
 
 from opreg_core.catalogue import Catalogue, Entry
@@ -12,10 +13,13 @@ from opreg_core.schema import canonical, namespace_of, packet_name
 def matching(catalogue: Catalogue, pattern: str, plugin: str | None = None) -> list[Entry]:
     """The overloads, sorted, that a glob names with or without their namespace. A namespace names all of its own.
 
-    Only "*" may match nothing: anything else is then a mistake, and raises.
+    `plugin` keeps those that it defines or implements. Only "*" without a plugin may match nothing:
+    anything else is then a mistake, and raises.
     """
     if not isinstance(pattern, str):
         raise UnknownOpError(f"A pattern is a string such as 'ns::*', got {type(pattern).__name__}.")
+    # The name as it stands in Python code.
+    pattern = re.sub(r"^torch\.ops\.(\w+)\.", r"\1::", pattern)
     entries = [entry for name, entry in sorted(catalogue.entries.items()) if _matches(name, pattern)]
     entries = entries or [
         entry for name, entry in sorted(catalogue.entries.items()) if namespace_of(name) == pattern
@@ -25,8 +29,8 @@ def matching(catalogue: Catalogue, pattern: str, plugin: str | None = None) -> l
     if plugin is None:
         return entries
     _require_plugin(catalogue, plugin)
-    owned = [entry for entry in entries if entry.plugin.name.lower() == plugin.lower()]
-    if not owned and pattern != "*":
+    owned = [entry for entry in entries if any(plugin.lower() in one.names() for one in entry.plugins)]
+    if not owned:
         raise UnknownOpError(f"No op of plugin {plugin!r} matches {pattern!r}.")
     return owned
 
@@ -68,8 +72,9 @@ def _no_match(catalogue: Catalogue, pattern: str) -> Exception:
 
 def _hint(catalogue: Catalogue, pattern: str) -> str:
     wider = f"*{pattern.strip('*')}*"
-    if catalogue.names(wider):
-        return f" Try {wider!r}."
+    for attempt in (wider, pattern.lower(), wider.lower()):
+        if catalogue.names(attempt):
+            return f" Try {attempt!r}."
     names = {*catalogue.packets, *catalogue.entries}
     _, qualified, local = pattern.rpartition("::")
     if not qualified:
@@ -79,7 +84,7 @@ def _hint(catalogue: Catalogue, pattern: str) -> str:
 
 
 def _require_plugin(catalogue: Catalogue, name: str) -> None:
-    named = [plugin for plugin in catalogue.plugins if plugin.name.lower() == name.lower()]
+    named = [plugin for plugin in catalogue.plugins if name.lower() in plugin.names()]
     if not named:
         known = sorted(plugin.name for plugin in catalogue.plugins)
         hint = did_you_mean(name, known) or f" Installed: {', '.join(known) or 'none'}."

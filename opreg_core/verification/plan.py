@@ -9,7 +9,7 @@ from opreg_core.errors import OpregError, did_you_mean
 
 DEFAULT_CHECKS = {
     "schema": "The schema has nothing that torch.compile is known to mistreat.",
-    "targets": "Each kernel, meta, backward and limits function can be imported.",
+    "targets": "Each of the op's functions can be imported, and repeats the schema's defaults.",
     "run": "Each provider runs the sample.",
     "writes": "Each provider changes and returns only the arguments that the op declares.",
     "meta": "The meta function gives each provider's shapes, dtypes, devices and strides.",

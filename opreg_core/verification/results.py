@@ -82,7 +82,9 @@ class Report:
         broken = len(self.plugin_errors)
         plugins = f"; {broken} plugin{'s' * (broken != 1)} failed to load" if broken else ""
         idle = f"; never ran: {', '.join(self.idle_providers)}" if self.idle_providers else ""
-        return f"{overloads} on {place}: {counts or 'nothing to check'}{idle}{plugins}"
+        warned = sum(bool(op.with_status("warning")) for op in self.ops)
+        warnings = f"; {warned} with warnings" if warned else ""
+        return f"{overloads} on {place}: {counts or 'nothing to check'}{warnings}{idle}{plugins}"
 
     @property
     def idle_providers(self) -> list[str]:

@@ -82,7 +82,7 @@ class Trial:
     def __init__(self, subject: Subject, sample: Sample) -> None:
         self.subject, self.sample = subject, sample
         self.entry, self.device, self.op = subject.entry, subject.device, subject.op
-        self._outcomes: dict[tuple[str, torch.device], Call] = {}
+        self.outcomes: dict[tuple[str, torch.device], Call] = {}
 
     def fresh(self, device: torch.device | None = None) -> Call:
         return prepare(self.entry, self.sample, device or self.device)
@@ -114,11 +114,11 @@ class Trial:
     def outcome(self, provider: str, device: torch.device | None = None) -> Call:
         """The call as one provider made it, through the dispatcher."""
         key = provider, device or self.device
-        if key not in self._outcomes:
+        if key not in self.outcomes:
             self.candidate(*key)
             with self.subject.registry.prefer(provider):
-                self._outcomes[key] = self.fresh(device).run(self.op)
-        return self._outcomes[key]
+                self.outcomes[key] = self.fresh(device).run(self.op)
+        return self.outcomes[key]
 
     @cached_property
     def active(self) -> str:

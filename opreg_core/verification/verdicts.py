@@ -6,6 +6,7 @@ import re
 import traceback
 from collections.abc import Callable
 
+from opreg_core.doctor.redaction import hide_secrets
 from opreg_core.errors import OpregError, error_chain
 from opreg_core.verification.results import CheckResult, CheckStatus
 
@@ -34,9 +35,9 @@ def judge(
     try:
         step()
     except Verdict as verdict:
-        return CheckResult(check, verdict.status, str(verdict), sample, variant)
+        return CheckResult(check, verdict.status, hide_secrets(str(verdict)), sample, variant)
     except (Exception, SystemExit) as error:
-        trace = "".join(traceback.format_exception(error))
+        trace = hide_secrets("".join(traceback.format_exception(error)))
         return CheckResult(check, "failed", error_text(error), sample, variant, trace)
     return CheckResult(check, "passed", "", sample, variant)
 
@@ -45,7 +46,8 @@ def error_text(error: BaseException) -> str:
     """One line on an error: opreg's own words if it has any, or else the start of the root cause."""
     chain = list(error_chain(error))
     cause = next((link for link in chain if isinstance(link, OpregError)), chain[-1])
-    paragraphs = re.split(r"\n\s*\n", str(cause).strip())
+    # Dynamo's hints are the same for every error.
+    paragraphs = re.split(r"\n\s*(?:\n|Hint: )", hide_secrets(str(cause)).strip())
     text = " ".join(paragraphs[0].split())
     if len(text) > _LONGEST_DETAIL:
         text = f"{text[:_LONGEST_DETAIL]}..."

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
+
 import torch
 from torch import Tensor
 
 from opreg_core.verification import _torch
-from opreg_core.verification.calls import Argument, Call, copy_to, each_result, memory_bytes
+from opreg_core.verification.calls import Argument, Buffer, Call, copy_to, each_result, memory_bytes
 from opreg_core.verification.devices import CPU
 from opreg_core.verification.trial import Trial
 from opreg_core.verification.verdicts import Fault, Suspicion
@@ -21,7 +23,7 @@ def check_writes(trial: Trial, provider: str) -> None:
             )
     changed = False
     for buffer in {id(argument.buffer): argument.buffer for argument in call.tensors}.values():
-        stray = memory_bytes(copy_to(buffer.copy, CPU)) != memory_bytes(buffer.original)[: buffer.copy.nbytes]
+        stray = _changed_bytes(buffer)
         changed |= bool(stray.any())
         sharers = [argument for argument in call.tensors if argument.buffer is buffer]
         for argument in sharers:
@@ -42,6 +44,27 @@ def check_writes(trial: Trial, provider: str) -> None:
         raise Suspicion(
             "its only effect is to write, but no argument changed: the kernel or the sample is idle"
         )
+
+
+def check_writes_happen(calls: Iterable[Call]) -> None:
+    """Over all of an op's calls, since a write may belong to one mode, or to one provider."""
+    changed: dict[str, bool] = {}
+    for call in calls:
+        for argument in call.tensors:
+            if argument.name in call.entry.written and argument.original.numel():
+                name = call.entry.public_name(argument.name)
+                changed[name] = changed.get(name) or bool(
+                    _bytes_of(argument, _changed_bytes(argument.buffer)).any()
+                )
+    if idle := [name for name, was_changed in changed.items() if not was_changed]:
+        raise Suspicion(
+            f"it declares a write to {', '.join(idle)}, but no sample shows one: "
+            "the kernel lacks the write, no sample asks for it, or the schema claims too much"
+        )
+
+
+def _changed_bytes(buffer: Buffer) -> Tensor:
+    return memory_bytes(copy_to(buffer.copy, CPU)) != memory_bytes(buffer.original)[: buffer.copy.nbytes]
 
 
 def _check_aliases(call: Call) -> None:
