@@ -262,7 +262,9 @@ def test_a_full_disk_gets_a_message(monkeypatch):
         raise OSError(28, "No space left on device")
 
     monkeypatch.setattr(output, "table", full)
-    assert "No space left on device" in invoke("plugins", status=1).stderr
+    monkeypatch.setattr(output, "print_json", full)
+    for options in ([], ["--json"]):
+        assert "No space left on device" in invoke("plugins", *options, status=1).stderr
 
 
 def test_what_a_plugin_prints_by_any_route_stays_out_of_the_json(tmp_path):

@@ -163,7 +163,9 @@ def fail(message: str) -> NoReturn:
     """End the command with status 1. Raising an `OpregError` has the same effect."""
     message = hide_secrets(message)
     if _JSON in click.get_current_context().meta:
-        print_json({"error": message})
+        # The error may be that stdout cannot be written.
+        with suppress(OSError):
+            print_json({"error": message})
     say(("Error: ", BAD), message, hang=2, stderr=True)
     raise click.exceptions.Exit(1)
 
