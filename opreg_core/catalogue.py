@@ -136,7 +136,7 @@ class Catalogue:
             name
             for name, entries in self.packets.items()
             if (fnmatchcase(name, pattern) or fnmatchcase(name.partition("::")[2], pattern))
-            and (plugin is None or any(plugin.lower() in entry.plugin.names() for entry in entries))
+            and any(plugin.lower() in one.plugin.names() if plugin else one.plugin.listed for one in entries)
         )
 
     def overloads(self, name: str) -> list[Entry]:

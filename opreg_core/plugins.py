@@ -31,6 +31,11 @@ class Plugin:
         origin = f" ({self.distribution} {self.version})" if self.distribution else ""
         return f"{self.name!r}{origin}"
 
+    @property
+    def listed(self) -> bool:
+        """A plugin that another one registers for its own ends hides behind a leading underscore."""
+        return self.distribution is not None or not self.name.startswith("_")
+
     def collect(self, load: Callable[[], object]) -> None:
         try:
             self.declares = Contribution(load())

@@ -19,7 +19,8 @@ from opreg_core.targets import resolve
 def plugins(registry: Registry) -> list[PluginInfo]:
     catalogue = registry.load()
     infos = []
-    for plugin in sorted(catalogue.plugins, key=lambda plugin: plugin.name.lower()):
+    listed = [plugin for plugin in catalogue.plugins if plugin.listed]
+    for plugin in sorted(listed, key=lambda plugin: plugin.name.lower()):
         notes = catalogue.notes.get(plugin, []) + (registry.binder.notes(plugin) if registry.binder else [])
         infos.append(
             PluginInfo(

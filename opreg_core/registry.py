@@ -266,7 +266,7 @@ def _collector_paused() -> Iterator[None]:
 
 
 def _unused_name(implementation: object, taken: set[str]) -> str:
-    name = stem = str(getattr(implementation, "__name__", type(implementation).__name__))
+    name = stem = str(getattr(implementation, "__name__", type(implementation).__name__)).strip("_")
     number = 1
     while name.lower() in taken:
         number += 1

@@ -47,7 +47,8 @@ def ensure_registered() -> None:
 def register_plugin(plugin: object, name: str | None = None) -> Handle:
     """Register a module or object that has hook implementations. The handle's `undo()` takes it out again.
 
-    A plugin that is at fault raises `PluginError`, and nothing of it stays.
+    A plugin that is at fault raises `PluginError`, and nothing of it stays. One whose `name` starts
+    with "_" is left out of listings.
     """
     default_registry.bind()
     return default_registry.register(plugin, name)

@@ -113,3 +113,14 @@ def test_a_write_under_a_dispatch_mode_is_noticed_by_autograd(ops):
         ops.double_both(saved, torch.ones(1))
     with pytest.raises(RuntimeError, match="modified by an inplace operation"):
         loss.backward()
+
+
+def test_autocast_does_not_reach_into_a_backward(register, ns):
+    register(
+        Op(f"{ns}::square(Tensor x) -> Tensor", backward=lambda call, grad: 2 * grad @ call.args[0]),
+        Kernel(f"{ns}::square", lambda x: x @ x, provider="p"),
+    )
+    x = torch.full((1, 1), 257.0, requires_grad=True)
+    with torch.autocast("cpu", torch.bfloat16):
+        opreg.get_op(f"{ns}::square")(x).backward()
+    assert x.grad.item() == 514

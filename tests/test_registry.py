@@ -188,3 +188,11 @@ def test_an_op_without_tensors_runs_its_cpu_kernel(register, ns):
 def test_a_vendor_whose_parent_package_is_absent_is_absent(register, ns):
     register(*scale_op(ns), Vendor(ns, module="no_such_parent.ops", load=abs, device="npu", cure="Buy it."))
     assert "not installed" in str(opreg.explain(f"{ns}::scale", device="npu"))
+
+
+def test_a_plugin_named_with_an_underscore_works_but_is_not_listed(register, ns):
+    before = opreg.list_ops(), opreg.list_plugins()
+    register(*scale_op(ns), name="_inner")
+    assert (opreg.list_ops(), opreg.list_plugins()) == before
+    assert opreg.list_ops(plugin="_inner") == [f"{ns}::scale"]
+    assert opreg.get_op(f"{ns}::scale")(torch.ones(1)).item() == 2

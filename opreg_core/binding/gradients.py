@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
+from torch.autograd.graph import increment_version
 from torch.library import Library
 
 from opreg_core.binding import _torch
@@ -37,7 +38,8 @@ def bind_backward(library: Library, entry: Entry, load: Callable[[], Callable[..
         # The dispatcher drops trailing defaults, and autograd wants a gradient per argument that is left.
         given = len(ctx.needs_input_grad)
         needs_grad = (*ctx.needs_input_grad, *[False] * (len(args) - given))
-        found = load()(Call(args, kwargs, needs_grad), *grads)
+        with _torch.autocast_disabled():
+            found = load()(Call(args, kwargs, needs_grad), *grads)
         gradients = tuple(found) if isinstance(found, tuple | list) else (found,)
         if any(needs_grad[len(gradients) :]):
             raise NoBackwardError(
@@ -87,13 +89,15 @@ def counting_writes(entry: Entry, kernel: Callable[..., Any], *, always: bool) -
 
     Nor do those of a kernel that works on another device's view of the memory, hence `always`.
     """
-    written = entry.written
+    names = [slot.name for slot in entry.schema.arguments]
+    places = [(names.index(name), name) for name in entry.written]
 
     def run(*args: Any, **kwargs: Any) -> Any:
         result = kernel(*args, **kwargs)
         if always or _torch.writes_are_uncounted():
-            arguments = entry.schema.by_name(args, kwargs)
-            torch.autograd.graph.increment_version(_tensors([arguments.get(name) for name in written]))
+            for place, name in places:
+                value = args[place] if place < len(args) else kwargs.get(name)
+                increment_version(value if isinstance(value, Tensor) else _tensors(value))
         return result
 
     return run
