@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from opreg_core.declarations import Sample
+from opreg_core.dtypes import dtype_name
 from opreg_core.verification.calls import copy_to, plain
 from opreg_core.verification.devices import CPU
 from opreg_core.verification.verdicts import Fault
@@ -31,10 +32,6 @@ def require_same(got: Mapping[str, Any], expected: Mapping[str, Any], sample: Sa
     for label, value in got.items():
         if difference := _difference(value, expected[label], sample):
             raise Fault(f"{label} differs from {peer}: {difference}")
-
-
-def dtype_name(dtype: torch.dtype) -> str:
-    return str(dtype).removeprefix("torch.")
 
 
 def describe(value: Any) -> str:

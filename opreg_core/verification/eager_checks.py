@@ -9,9 +9,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from opreg_core.dtypes import dtype_name
 from opreg_core.verification import _torch
 from opreg_core.verification.calls import Call, labelled_results, plain, prepare
-from opreg_core.verification.compare import describe, dtype_name, require_same
+from opreg_core.verification.compare import describe, require_same
 from opreg_core.verification.devices import CPU
 from opreg_core.verification.trial import Trial
 from opreg_core.verification.verdicts import Fault, Skip, error_text

@@ -20,10 +20,9 @@ def matching(catalogue: Catalogue, pattern: str, plugin: str | None = None) -> l
         raise UnknownOpError(f"A pattern is a string such as 'ns::*', got {type(pattern).__name__}.")
     # The name as it stands in Python code.
     pattern = re.sub(r"^torch\.ops\.(\w+)\.", r"\1::", pattern)
-    entries = [entry for name, entry in sorted(catalogue.entries.items()) if _matches(name, pattern)]
-    entries = entries or [
-        entry for name, entry in sorted(catalogue.entries.items()) if namespace_of(name) == pattern
-    ]
+    listed = [entry for _, entry in sorted(catalogue.entries.items()) if entry.plugin.listed]
+    entries = [entry for entry in listed if _matches(entry.name, pattern)]
+    entries = entries or [entry for entry in listed if namespace_of(entry.name) == pattern]
     if not entries and pattern != "*":
         raise _no_match(catalogue, pattern)
     if plugin is None:

@@ -11,10 +11,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from opreg_core.dtypes import dtype_name
 from opreg_core.errors import OpregError, did_you_mean
 from opreg_core.verification import _torch
 from opreg_core.verification.calls import Call
-from opreg_core.verification.compare import dtype_name, require_same
+from opreg_core.verification.compare import require_same
 from opreg_core.verification.devices import seeded
 from opreg_core.verification.eager_checks import differentiable
 from opreg_core.verification.trial import Trial

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from functools import cache
 from inspect import cleandoc
 from typing import Any
 
 from opreg_core import Kernel, Limit, Meta, Op
+from opreg_core.dtypes import dtype_name
 
 HALF = ("float16", "bfloat16")
 
@@ -40,15 +40,6 @@ class Family:
         self.metas.append(Meta(op.name, f"{self.package}.{kernel}_meta"))
 
 
-def dtype_name(tensor: Any) -> str:
-    return _short_name(tensor.dtype)
-
-
-@cache
-def _short_name(dtype: object) -> str:
-    return str(dtype).removeprefix("torch.")
-
-
 def typed(names: str, *dtypes: str, when: tuple[str, Callable[[Any], object]] | None = None) -> Limit:
     """The named tensors, where given, share one of `dtypes`. `when` is a condition, in words and as a test."""
     arguments = names.split()
@@ -57,7 +48,7 @@ def typed(names: str, *dtypes: str, when: tuple[str, Callable[[Any], object]] | 
         allowed = dtypes
         for name in arguments:
             if (tensor := getattr(call, name)) is not None:
-                found = _short_name(tensor.dtype)
+                found = dtype_name(tensor)
                 if found not in allowed:
                     return when is not None and not when[1](call)
                 allowed = (found,)

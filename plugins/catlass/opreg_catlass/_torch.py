@@ -11,7 +11,6 @@ F = TypeVar("F", bound=Callable[..., Any])
 
 _C: Any = torch._C
 
-autocast_disabled = _C._DisableAutocast
 below_autograd = _C._AutoDispatchBelowAutograd
 transforms_are_active: Callable[[], bool] = _C._are_functorch_transforms_active
 

@@ -7,8 +7,9 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from opreg_atb.chips import A2, ASCEND_950, INFERENCE
-from opreg_atb.declaring import HALF, contiguous, dtype_name, on_host, typed
+from opreg_atb.declaring import HALF, contiguous, on_host, typed
 from opreg_core import Limit
+from opreg_core.dtypes import dtype_name
 
 _ONLY_A2 = Limit("the chip must be an Ascend 910B or A3", unless_on=A2)
 _ONLY_310P = Limit("the chip must be an Ascend 310P", unless_on=INFERENCE)

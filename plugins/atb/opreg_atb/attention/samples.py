@@ -101,6 +101,7 @@ def flash_attention() -> Iterator[Sample]:
         ("flags, 2-D, narrow values", _BF16, _triangle(_BF16, 20), _packed(_BF16, 16, merged=True)),
         ("a mask for each sequence", _F32, Draw(2).values(_F32, 3, 20, 20), _packed(_F32)),
         ("tiled mask", _F16, _tiled(_triangle(_F16, 20)[None]), _packed(_F16)),
+        ("bool mask", _F16, _triangle(_F16, 20).bool(), _packed(_F16)),
     ):
         *inputs, out = tensors
         yield _sample(name, dtype, *inputs, mask, int32(_PACKED_LENGTHS), _SCALE, _HEADS, _KV_HEADS, out)
@@ -142,6 +143,7 @@ def flash_attention_v3() -> Iterator[Sample]:
         ("flags", _BF16, _triangle(_BF16)),
         ("finite mask", _F16, _triangle(_F16).clamp(min=-10000)),
         ("tiled mask", _F16, _tiled(_triangle(_F16)[None])),
+        ("large mask", _F16, _triangle(_F16, 2048)),
     ):
         *inputs, out = _packed(dtype)
         yield _sample(name, dtype, *inputs, mask, int32(_PACKED_LENGTHS), _SCALE, _HEADS, _KV_HEADS, out=out)

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from typing import Any
 
-from opreg_atb.declaring import HALF, dtype_name, on_host, typed
+from opreg_atb.declaring import HALF, on_host, typed
 from opreg_core import Limit
+from opreg_core.dtypes import dtype_name
 
 
 def _block_size(call: Any, cache: Any) -> int:

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from typing import Any
 
-from opreg_atb.declaring import HALF, Family, contiguous, dtype_name, typed
+from opreg_atb.declaring import HALF, Family, contiguous, typed
 from opreg_core import Limit
+from opreg_core.dtypes import dtype_name
 
 _family = Family("opreg_atb.rotary")
 OPS, KERNELS, METAS = _family.ops, _family.kernels, _family.metas

@@ -5,9 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from opreg_catlass.declarations.limits import dtype_is, dtype_name
+from opreg_catlass.declarations.limits import dtype_is
 from opreg_catlass.rows import Row
 from opreg_core import Limit
+from opreg_core.dtypes import dtype_name
 
 _KERNELS = "opreg_catlass.kernels.attention"
 _MX_KERNELS = "opreg_catlass.kernels.mx_attention"

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from typing import Any
 
-from opreg_catlass.declarations.limits import dtype_is, dtype_name
+from opreg_catlass.declarations.limits import dtype_is
 from opreg_catlass.ops.conv_bias import output_size
 from opreg_catlass.rows import Row
 from opreg_core import Limit
+from opreg_core.dtypes import dtype_name
 
 _KERNELS = "opreg_catlass.kernels.conv"
 _SAMPLES = "opreg_catlass.samples.conv"

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from typing import Any
 
-from opreg_catlass.declarations.limits import FLOAT16_OUT, NO_FORMAT, NO_USE_NZ, depth_at_most, dtype_name
+from opreg_catlass.declarations.limits import FLOAT16_OUT, NO_FORMAT, NO_USE_NZ, depth_at_most
 from opreg_catlass.rows import FMT, USE_NZ, Row
 from opreg_core import Factory, Limit
+from opreg_core.dtypes import dtype_name
 
 _KERNELS = "opreg_catlass.kernels.dense"
 _SAMPLES = "opreg_catlass.samples.dense"

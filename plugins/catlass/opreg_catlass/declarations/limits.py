@@ -5,11 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from opreg_core import Limit
-
-
-def dtype_name(value: Any) -> str:
-    """The name of a dtype, or of a tensor's: "float16"."""
-    return str(getattr(value, "dtype", value)).removeprefix("torch.")
+from opreg_core.dtypes import dtype_name
 
 
 def dtype_is(argument: str, *names: str, inferred: bool = True) -> Limit:

@@ -8,7 +8,6 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from opreg_catlass import _torch
 from opreg_catlass.kernels.dense import batch_first
 from opreg_catlass.kernels.operands import as_stored, logical_pair
 
@@ -58,10 +57,8 @@ def _of_operands(
 
 
 def _product(a: Tensor, b: Tensor) -> Tensor:
-    # A compiled backward is traced under the forward's autocast, which would narrow the operands.
-    with _torch.autocast_disabled():
-        # Many CPUs multiply 16-bit floats dozens of times more slowly than float32.
-        return a.float() @ b.float() if a.is_cpu or a.dtype != b.dtype else a @ b
+    # Many CPUs multiply 16-bit floats dozens of times more slowly than float32.
+    return a.float() @ b.float() if a.is_cpu or a.dtype != b.dtype else a @ b
 
 
 def _like(operand: Tensor, grad: Tensor, trans: bool, nz: bool, batch_second: bool) -> Tensor:
