@@ -46,7 +46,7 @@ def worst_over_rows(dtype: torch.dtype, trans_b: bool, size: int, row_counts: tu
     for rows in row_counts:
         a = torch.randn(rows, size).to(dtype)
         ours = partial(opreg_catlass.basic_matmul, a, weight, dtype, transB=trans_b)
-        time, *others = seconds_per_call(ours, *(partial(peer, a) for peer in peers), rounds=7, batch=0.01)
+        time, *others = seconds_per_call(ours, *(partial(peer, a) for peer in peers), rounds=15, batch=0.01)
         best = min(others)
         results.append(((time - ALLOWANCE) / best, f"M = {rows}: {duration(time)} / {duration(best)}"))
         # Without 16-bit instructions torch.matmul only falls further behind, and would take minutes.
