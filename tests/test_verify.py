@@ -456,7 +456,9 @@ def test_a_run_of_many_ops_traces_one_sample_of_each(opreg_registry, ns, thoroug
 
 def test_the_public_function(register, ns):
     samples = calls((values(2),), name="twin")
-    ops = [Op(f"{ns}::{name}{UNARY}", samples=samples) for name in ("good", "good.bad")]
+    # The signatures differ, because torch keeps a dangling entry after undoing two overloads that share one.
+    schemas = (f"good{UNARY}", "good.bad(Tensor other) -> Tensor")
+    ops = [Op(f"{ns}::{schema}", samples=samples) for schema in schemas]
     kernels = [Kernel(op.name, double, provider="portable") for op in ops]
     register(*ops, *kernels, Meta(ops[0].name, like))
     with torch.inference_mode():
