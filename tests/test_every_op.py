@@ -16,7 +16,7 @@ def test_every_overload_is_complete():
 def test_eager_checks_and_opcheck(opreg_case):
     checks = ["schema", "targets", "run", "writes", "meta", "repeat", "backward", "strided"]
     # Tracing an NZ layout's backward with symbolic sizes takes seconds, so the exhaustive sweep does that.
-    slow = opreg_case.op.startswith("catlass::") and "NZ" in opreg_case.sample.name
+    slow = opreg_case.op.startswith("catlass::") and "NZ" in getattr(opreg_case.sample, "name", "")
     assert opreg_case.verify(checks=checks + ([] if slow else ["opcheck"])).status == "passed"
 
 

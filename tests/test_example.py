@@ -91,6 +91,7 @@ def test_what_the_example_cannot_run_is_refused(example):
         example.generate(example.PagedLlama(tiny_model("Mistral", sliding_window=8)), [[1, 2]], 20)
 
 
+@pytest.mark.skipif(torch.__version__ < "2.13", reason="the simulator needs torch 2.13")
 def test_the_command_line_under_the_simulator():
     opreg_command = Path(sys.executable).with_name("opreg")
     arguments = ["--device", "npu", "--max-new-tokens", "10", "What is the capital of France?"]
