@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import torch
 from torch import Tensor
+from torch.nn.functional import embedding_bag
 
 from opreg_core.maths._torch import cpu_multiplies
 
@@ -31,6 +32,8 @@ def widened_matmul(a: Tensor, b: Tensor, dtype: torch.dtype = torch.float32) -> 
             return _float32_matmul(a, b)
         if dtype in _HALVES and _native_wins(a, b):
             return torch.matmul(a, b).contiguous()
+        if dtype is torch.float16 and _suits_row_sums(a, b):
+            return _matmul_by_row_sums(a, b)
     if b.dim() == 2 == a.dim() and b.is_cpu and b.dtype is not torch.float32 and b.numel() > _CHUNK:
         return _matmul_by_chunks(a.float(), b).to(dtype)
     return _float32_matmul(a.float(), b.float()).to(dtype=dtype)
@@ -60,6 +63,21 @@ def _native_wins(a: Tensor, b: Tensor) -> bool:
     # reads `b` anew, but they gain more from threads than widening does.
     most_rows = 2 if torch.get_num_threads() == 1 else 4 if b.numel() <= _CHUNK else 5
     return a.dim() == 2 == b.dim() and a.shape[0] <= most_rows and a.stride(1) == 1 == b.stride(0)
+
+
+def _suits_row_sums(a: Tensor, b: Tensor) -> bool:
+    thin = a.dim() == 2 == b.dim() and 0 < a.shape[0] <= 5
+    # The kernel generates code for each width, and reads all of `b` for each row of `a`.
+    return thin and _WORTH_THREADS < b.numel() <= _CHUNK and b.shape[1] <= 4096 and b.is_contiguous()
+
+
+def _matmul_by_row_sums(a: Tensor, b: Tensor) -> Tensor:
+    """A weighted sum of rows widens them in registers, so `b` is never copied.
+
+    It suits float16 only, because its bfloat16 results do not round ties to even.
+    """
+    every_row = torch.arange(b.shape[0], device=b.device).expand(a.shape)
+    return embedding_bag(every_row, b, mode="sum", per_sample_weights=a.contiguous())
 
 
 def _float32_matmul(a: Tensor, b: Tensor) -> Tensor:
