@@ -15,16 +15,13 @@ from torch import Tensor
 from torch.nn.functional import scaled_dot_product_attention
 
 import opreg_atb
+from opreg_core.dtypes import dtype_name
 
 HEADS, KV_HEADS, SIZE, BLOCK = 32, 8, 128, 128
 SCALE = SIZE**-0.5
 DTYPES = (torch.float32, torch.float16, torch.bfloat16)
 
 peer_attention = partial(scaled_dot_product_attention, enable_gqa=True)
-
-
-def name_of(dtype: torch.dtype) -> str:
-    return str(dtype).removeprefix("torch.")
 
 
 def decode_step(
@@ -58,7 +55,7 @@ def decode(dtype: torch.dtype) -> Figure:
     ours()
     torch.testing.assert_close(out, peer()[:, :, 0], atol=0.01, rtol=0.01)
     return time_ratio(
-        f"paged decode, {name_of(dtype)}", ours, peer, at_most=1.3 if dtype is torch.float32 else 1.0
+        f"paged decode, {dtype_name(dtype)}", ours, peer, at_most=1.3 if dtype is torch.float32 else 1.0
     )
 
 
@@ -104,7 +101,7 @@ def prefill(kind: str, dtype: torch.dtype, tokens: int = 1024) -> Figure:
         peer = partial(peer, attn_mask=torch.zeros_like(hidden, dtype=dtype).masked_fill_(hidden, -torch.inf))
     ours()
     torch.testing.assert_close(out, peer()[0].transpose(0, 1), atol=0.02, rtol=0.02)
-    return time_ratio(f"prefill, {kind}, {name_of(dtype)}", ours, peer, at_most=1.2, rounds=5)
+    return time_ratio(f"prefill, {kind}, {dtype_name(dtype)}", ours, peer, at_most=1.2, rounds=5)
 
 
 def prefill_memory(tokens: int = 8192) -> Figure:

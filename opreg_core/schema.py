@@ -72,6 +72,11 @@ def canonical(name: str) -> str:
     return name.removesuffix(".default")
 
 
+def explicit(name: str) -> str:
+    """An overload's name with ".default" spelled out, so that it cannot be taken for the whole op."""
+    return name if "." in name else f"{name}.default"
+
+
 def packet_name(name: str) -> str:
     return name.partition(".")[0]
 

@@ -8,6 +8,7 @@ from typing import Any
 import torch
 
 from opreg_core.binding import _torch
+from opreg_core.schema import explicit
 from opreg_core.targets import Factory, Target, resolve
 
 
@@ -20,7 +21,7 @@ def find_op(name: str) -> Any:
 
 
 def find_overload(name: str) -> Any:
-    return find_op(name if "." in name else f"{name}.default")
+    return find_op(explicit(name))
 
 
 def load_target(target: Target, role: str) -> Callable[..., Any]:

@@ -7,6 +7,7 @@ from collections.abc import Collection, Iterable, Sequence
 import torch
 from torch import Tensor
 
+from opreg_core.dtypes import dtype_name
 from opreg_core.errors import ArgumentError
 
 
@@ -25,7 +26,7 @@ def expect_rank(name: str, tensor: Tensor, *ranks: int) -> None:
 
 def expect_dtype(name: str, tensor: Tensor, *dtypes: torch.dtype) -> None:
     if tensor.dtype not in dtypes:
-        raise ArgumentError(name, f"have dtype {either(dtypes)}", either([tensor.dtype]))
+        raise ArgumentError(name, f"have dtype {either(dtypes)}", dtype_name(tensor))
 
 
 def expect_shape(name: str, tensor: Tensor, shape: Sequence[int | str]) -> None:

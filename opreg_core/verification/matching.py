@@ -7,7 +7,7 @@ from fnmatch import fnmatchcase
 
 from opreg_core.catalogue import Catalogue, Entry
 from opreg_core.errors import UnknownOpError, did_you_mean
-from opreg_core.schema import canonical, namespace_of, packet_name
+from opreg_core.schema import canonical, explicit, namespace_of, packet_name
 
 
 def matching(catalogue: Catalogue, pattern: str, plugin: str | None = None) -> list[Entry]:
@@ -45,11 +45,11 @@ def one_op(catalogue: Catalogue, name: str) -> str:
         )
     if len(entries) == len(catalogue.packets[packets[0]]):
         return packets[0]
-    return entries[0].name if "." in entries[0].name else f"{entries[0].name}.default"
+    return explicit(entries[0].name)
 
 
 def _matches(name: str, pattern: str) -> bool:
-    spellings = (packet_name(name), name if "." in name else f"{name}.default")
+    spellings = (packet_name(name), explicit(name))
     # A glob such as "*t" is about ops' names, and must not catch every ".default" and ".out".
     spelled = spellings["." in pattern]
     return fnmatchcase(spelled, pattern) or fnmatchcase(spelled.partition("::")[2], pattern)

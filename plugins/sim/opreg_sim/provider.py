@@ -10,7 +10,7 @@ from torch import Tensor
 
 from opreg_core import Factory, Kernel, Op, hookimpl, services
 from opreg_core.catalogue import Entry
-from opreg_core.schema import canonical
+from opreg_core.schema import canonical, explicit
 from opreg_sim import _torch
 from opreg_sim.activation import settings
 from opreg_sim.device.execution import execute
@@ -58,7 +58,7 @@ class _Kernel:
 
     def _plan(self, moved: tuple[str, ...]) -> Plan:
         entry = self._entry
-        op = services.get_op(entry.name if "." in entry.name else f"{entry.name}.default")
+        op = services.get_op(explicit(entry.name))
         compute = _host_kernel(entry, op)
         chip, enforced = settings()
         if enforced and entry.op.limits:
