@@ -50,7 +50,7 @@ $(VENV)/installed: constraints.txt requirements-dev.txt pyproject.toml $(PLUGINS
 	$(PIP) install torch==$(TORCH)
 	$(PIP) install torch==$(TORCH) -r requirements-dev.txt
 	$(PIP) install --no-build-isolation torch==$(TORCH) -e . $(addprefix -e ,$(PLUGINS))
-	$(BIN)/python -m compileall -q opreg opreg_core $(wildcard plugins/*/opreg_*)
+	$(BIN)/python -m compileall -q opreg opreg_core opreg_ascend $(wildcard plugins/*/opreg_*)
 	touch $@
 
 # The vendor's wheel stays outside the environment: installed, it breaks `import torch` where CANN is absent.

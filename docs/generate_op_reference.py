@@ -10,12 +10,12 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
+from opreg_core._internal.queries import limit_text
+from opreg_core._internal.registry import Registry
 from opreg_core.catalogue import Catalogue, Entry
 from opreg_core.cli.doc_text import is_item, paragraphs, summary
 from opreg_core.cli.show import notes
 from opreg_core.limits import listed_limits
-from opreg_core.queries import limit_text
-from opreg_core.registry import Registry
 from opreg_core.schema import namespace_of
 
 FOLDER = Path(__file__).parent / "ops"

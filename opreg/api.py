@@ -6,7 +6,7 @@ from contextlib import AbstractContextManager
 from typing import TYPE_CHECKING
 
 from opreg_core import Backend
-from opreg_core.registry import default_registry
+from opreg_core._internal.registry import default_registry
 from opreg_core.services import declared
 
 if TYPE_CHECKING:
@@ -22,7 +22,7 @@ def list_ops(pattern: str = "*", *, plugin: str | None = None) -> list[str]:
 
 def list_plugins() -> list[PluginInfo]:
     """Every plugin by name, whether it is loaded, failed or disabled."""
-    from opreg_core import queries
+    from opreg_core._internal import queries
 
     return queries.plugins(default_registry)
 
@@ -34,7 +34,7 @@ def list_backends() -> list[str]:
 
 def describe(name: str) -> Description:
     """An op's schemas, doc, plugin, kernels and limits, and whose meta functions are active."""
-    from opreg_core import queries
+    from opreg_core._internal import queries
 
     return queries.describe(default_registry, name)
 

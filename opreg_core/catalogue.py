@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from typing import Any, Generic, TypeVar
 
+from opreg_core._internal.plugins import Plugin, PluginFault
 from opreg_core.declarations import (
     Backend,
     Command,
@@ -22,7 +23,6 @@ from opreg_core.declarations import (
     Vendor,
 )
 from opreg_core.errors import OpregError, PluginError, UnknownOpError, did_you_mean
-from opreg_core.plugins import Plugin, PluginFault
 from opreg_core.schema import Schema, canonical, namespace_of, packet_name
 
 T = TypeVar("T")

@@ -55,13 +55,21 @@ class Op:
 
     writes: arguments that the op changes although its schema does not say so.
     returns: for each result, the argument that it is (or None), where the schema does not say so.
-    backward: `backward(call, *grads)` returns one gradient or None per leading positional argument.
-        `call` has `args` (defaults filled in), `kwargs` and `needs_grad`.
+    backward: `backward(call, *grads)` gets a `Call` and a gradient for each result. It returns one
+        gradient or None per leading argument, or a dict of gradients by argument name.
+    saves: the argument names and result positions that the backward needs; by default every argument.
+    non_differentiable: the positions of results that carry no gradient.
+    tags: names of `torch.Tag`s, such as "nondeterministic_seeded" for an op that draws random numbers.
+    traceable: the portable kernel is plain torch and reads no values, so it also serves as meta,
+        gradient and decomposition.
+    autocast: "lower" or "float32", the precision to which autocast brings floating-point arguments.
+    rules: gets torch's overload once, before its first use, to register vmap, sharding or FLOP rules.
     samples: a function without arguments that yields fresh, seeded `Sample`s.
     host_args: tensor arguments that stay on the CPU when the others are on a device.
     limits: `Limit`s, or a function `(chip, *args, **kwargs)` that yields reasons for refusal.
     needs: makes the op unavailable, with a reason, on an older torch.
     arg_names, python_name: what users call the arguments and the op, where the schema differs.
+    vendor_module: the module in which the vendor's package offers the op, such as "torch_npu.atb".
     """
 
     schema: str
@@ -76,6 +84,13 @@ class Op:
     needs: TorchNeed | None = None
     arg_names: Sequence[str] = ()
     python_name: str | None = None
+    saves: Sequence[str | int] | None = None
+    non_differentiable: Sequence[int] = ()
+    tags: Sequence[str] = ()
+    traceable: bool = False
+    autocast: Literal["lower", "float32"] | None = None
+    rules: Target | None = None
+    vendor_module: str | None = None
 
     @property
     def name(self) -> str:
@@ -90,6 +105,7 @@ class Kernel:
     The highest priority wins, then the more specific device, then the provider's name. Where
     `supports(*args, **kwargs)` is false, the call passes to the next kernel. As for any torch kernel,
     arguments that equal their default are left out, so both functions repeat the schema's defaults.
+    Where a module in `requires` is not installed, the kernel steps aside.
     """
 
     op: str
@@ -99,6 +115,7 @@ class Kernel:
     device: str | None = None
     priority: int = 0
     supports: Target | None = None
+    requires: Sequence[str] = ()
 
 
 @dataclass(frozen=True)
@@ -130,6 +147,7 @@ class Vendor:
     load: loads the library or raises. It runs once, at the namespace's first use or after `module` is
         imported by someone else.
     cure: what to do about an absent library, or a failure that no `Cure` matches.
+    mirror: a package of the plugin that has `module`'s names and signatures, and so can stand in for it.
     """
 
     namespace: str
@@ -140,6 +158,7 @@ class Vendor:
     cure: str
     provider: str = "vendor"
     priority: int = 0
+    mirror: str | None = None
 
 
 @dataclass(frozen=True)

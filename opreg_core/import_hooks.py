@@ -7,7 +7,8 @@ import threading
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from importlib.machinery import ModuleSpec
+from importlib.machinery import ModuleSpec, PathFinder
+from importlib.util import find_spec
 from types import ModuleType
 
 
@@ -30,6 +31,24 @@ class Watch:
         # The finder stays: removing it could make an import in progress skip its neighbour.
         with suppress(ValueError):
             _watches.remove(self)
+
+
+def is_installed(module: str) -> bool:
+    """Whether a module can be found. Unlike `find_spec`, this imports none of its parents."""
+    if module in sys.modules:
+        return sys.modules[module] is not None
+    return _spec_of(module) is not None
+
+
+def _spec_of(module: str) -> ModuleSpec | None:
+    parent = module.rpartition(".")[0]
+    if sys.modules.get(module) is not None:
+        return getattr(sys.modules[module], "__spec__", None)
+    if not parent or hasattr(sys.modules.get(parent), "__path__"):
+        return find_spec(module)
+    folders = getattr(_spec_of(parent), "submodule_search_locations", None)
+    # Under its full name, a folder without `__init__.py` would look for its parent in `sys.modules`.
+    return PathFinder.find_spec(module.rpartition(".")[2], list(folders)) if folders else None
 
 
 def is_importing(module: str) -> bool:

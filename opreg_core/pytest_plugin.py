@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Any
 
 import pytest
 
+from opreg_core._internal.registry import Registry, default_registry
 from opreg_core.errors import OpregError
-from opreg_core.registry import Registry, default_registry
 
 if TYPE_CHECKING:
     from opreg_core.verification.cases import Case

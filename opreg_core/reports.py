@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from textwrap import indent
 
-from opreg_core.plugins import State
+from opreg_core._internal.plugins import State
 
 
 @dataclass(frozen=True)

@@ -5,17 +5,17 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, TypeVar
 
+from opreg_core._internal.registry import Handle, default_registry
 from opreg_core.catalogue import Catalogue, Entry
 from opreg_core.declarations import Cure, Limit
 from opreg_core.errors import NoKernelError, chain_text
 from opreg_core.fallback import report_fallback
 from opreg_core.limits import broken_limits
-from opreg_core.registry import Handle, default_registry
 from opreg_core.schema import namespace_of
 from opreg_core.settings import is_strict
 
 if TYPE_CHECKING:
-    from opreg_core.binding.binder import Binder
+    from opreg_core._internal.binding.binder import Binder
     from opreg_core.reports import Explanation
 
 T = TypeVar("T")
@@ -67,7 +67,7 @@ def declared(kind: type[T]) -> list[T]:
 def get_op(name: str) -> Any:
     """torch's own object for "ns::op" (`torch.ops.ns.op`) or for "ns::op.overload"."""
     _make_ready(name)
-    from opreg_core.binding.lookup import find_op
+    from opreg_core._internal.binding.lookup import find_op
 
     return find_op(name)
 
@@ -92,7 +92,7 @@ def explain(
 
     Given a call's arguments, it also asks the kernels whether they support that call.
     """
-    from opreg_core import queries
+    from opreg_core._internal import queries
 
     return queries.explain(default_registry, name, device, args, kwargs)
 

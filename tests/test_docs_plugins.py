@@ -8,9 +8,9 @@ from pathlib import Path
 
 import opreg_core
 from opreg_core import declarations
+from opreg_core._internal.collection import HOOKS
 from opreg_core.cli.group import BUILT_IN
 from opreg_core.cli.verify import verify
-from opreg_core.collection import HOOKS
 from opreg_core.verification.compare import DEFAULT_RTOL
 from opreg_core.verification.plan import CHECKS, FEW_OVERLOADS
 from support.command import spawn

@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING
 
 import click
 
+from opreg_core._internal.registry import default_registry
 from opreg_core.cli import output
 from opreg_core.cli.progress import progress
-from opreg_core.registry import default_registry
 from opreg_core.verification.matching import matching
 
 if TYPE_CHECKING:

@@ -6,10 +6,10 @@ import re
 
 import click
 
-from opreg_core import queries
+from opreg_core._internal import queries
+from opreg_core._internal.registry import default_registry
 from opreg_core.cli import output
 from opreg_core.errors import OpregError, did_you_mean
-from opreg_core.registry import default_registry
 from opreg_core.verification.matching import one_op
 
 

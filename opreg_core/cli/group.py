@@ -7,10 +7,10 @@ from typing import Any
 
 import click
 
+from opreg_core._internal.registry import default_registry
 from opreg_core.cli import output
 from opreg_core.declarations import Command
 from opreg_core.errors import OpregError, PluginError, did_you_mean
-from opreg_core.registry import default_registry
 from opreg_core.targets import resolve, target_name
 
 BUILT_IN = {

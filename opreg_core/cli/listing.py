@@ -10,16 +10,17 @@ from typing import Any
 
 import click
 
-from opreg_core import queries, settings
+from opreg_core import settings
+from opreg_core._internal import queries
+from opreg_core._internal.collection import HOOKS
+from opreg_core._internal.registry import default_registry
+from opreg_core._internal.selection import candidates
 from opreg_core.catalogue import Catalogue, Entry
 from opreg_core.cli import output
 from opreg_core.cli.doc_text import summary
-from opreg_core.collection import HOOKS
 from opreg_core.declarations import Backend
 from opreg_core.doctor.redaction import hide_secrets
-from opreg_core.registry import default_registry
 from opreg_core.schema import namespace_of, packet_name
-from opreg_core.selection import candidates
 from opreg_core.verification.matching import matching
 
 _STATE_STYLES = {"loaded": output.GOOD, "failed": output.BAD, "disabled": output.QUIET}

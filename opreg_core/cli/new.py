@@ -12,9 +12,9 @@ from string import Template
 
 import click
 
+from opreg_core._internal.registry import default_registry
 from opreg_core.cli import output
 from opreg_core.errors import OpregError
-from opreg_core.registry import default_registry
 
 _TEMPLATE = Path(__file__).with_name("template")
 _NAME = re.compile(r"[a-z][a-z0-9]*([-_][a-z0-9]+)*")

@@ -18,8 +18,8 @@ from typing import TYPE_CHECKING, Any, NoReturn, TypeAlias
 
 import click
 
+from opreg_core._internal.registry import default_registry
 from opreg_core.doctor.redaction import hide_secrets
-from opreg_core.registry import default_registry
 
 if TYPE_CHECKING:
     from rich.console import Console

@@ -7,12 +7,12 @@ from dataclasses import asdict
 
 import click
 
-from opreg_core import queries
+from opreg_core._internal import queries
+from opreg_core._internal.registry import default_registry
 from opreg_core.catalogue import Entry
 from opreg_core.cli import output
 from opreg_core.cli.doc_text import is_item, paragraphs
 from opreg_core.limits import listed_limits
-from opreg_core.registry import default_registry
 from opreg_core.reports import Description
 from opreg_core.verification.matching import one_op
 

@@ -9,9 +9,9 @@ from dataclasses import asdict
 
 import click
 
+from opreg_core._internal.registry import default_registry
 from opreg_core.cli import output
 from opreg_core.cli.progress import progress
-from opreg_core.registry import default_registry
 from opreg_core.verification.matching import matching
 from opreg_core.verification.plan import DEFAULT_CHECKS, FEW_OVERLOADS, OPTIONAL_CHECKS, make_plan
 from opreg_core.verification.results import CheckResult, OpResult, Report, count_skips

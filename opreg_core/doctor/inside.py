@@ -11,11 +11,11 @@ from typing import Any, get_args, get_type_hints
 
 from importlib_metadata import entry_points
 
-from opreg_core import discovery, queries
+from opreg_core._internal import discovery, queries
+from opreg_core._internal.plugins import Plugin
+from opreg_core._internal.registry import default_registry
 from opreg_core.declarations import Check, Cure, Finding
 from opreg_core.errors import PluginError, chain_text
-from opreg_core.plugins import Plugin
-from opreg_core.registry import default_registry
 from opreg_core.schema import namespace_of
 from opreg_core.targets import resolve
 

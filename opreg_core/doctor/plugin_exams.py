@@ -6,11 +6,12 @@ import shlex
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from opreg_core import discovery, settings
+from opreg_core import settings
+from opreg_core._internal import discovery
+from opreg_core._internal.plugins import Plugin
 from opreg_core.declarations import Cure, Finding
 from opreg_core.doctor.processes import Env, Outcome, run_in_child
 from opreg_core.doctor.system import pip_line
-from opreg_core.plugins import Plugin
 
 _INSIDE = "opreg_core.doctor.inside"
 

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from opreg_core._internal.registry import Registry
 from opreg_core.catalogue import Entry
 from opreg_core.declarations import Sample
-from opreg_core.registry import Registry
 from opreg_core.verification.devices import CPU
 from opreg_core.verification.engine import verify_overload
 from opreg_core.verification.matching import matching

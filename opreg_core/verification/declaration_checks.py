@@ -7,7 +7,7 @@ from ast import literal_eval
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 
-from opreg_core.binding.lookup import load_target
+from opreg_core._internal.binding.lookup import load_target
 from opreg_core.catalogue import Entry
 from opreg_core.errors import PluginError
 from opreg_core.targets import Target, is_target

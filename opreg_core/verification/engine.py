@@ -8,10 +8,10 @@ from functools import partial
 
 import torch
 
+from opreg_core._internal.registry import Registry
 from opreg_core.catalogue import Entry
 from opreg_core.declarations import Sample
 from opreg_core.doctor.redaction import hide_secrets
-from opreg_core.registry import Registry
 from opreg_core.verification import declaration_checks, eager_checks, traced_checks
 from opreg_core.verification.devices import chip_name, usable_device
 from opreg_core.verification.matching import matching

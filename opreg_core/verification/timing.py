@@ -9,9 +9,9 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Literal
 
+from opreg_core._internal.registry import Registry
 from opreg_core.catalogue import Entry
 from opreg_core.declarations import Sample
-from opreg_core.registry import Registry
 from opreg_core.verification.devices import synchronize, usable_device
 from opreg_core.verification.results import CheckResult
 from opreg_core.verification.trial import Subject, Trial

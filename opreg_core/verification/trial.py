@@ -10,15 +10,15 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from opreg_core import queries
-from opreg_core.binding.lookup import find_overload, load_target
+from opreg_core._internal import queries
+from opreg_core._internal.binding.lookup import find_overload, load_target
+from opreg_core._internal.registry import Registry
+from opreg_core._internal.selection import Candidate, candidates, select
 from opreg_core.catalogue import Entry
 from opreg_core.declarations import Kernel, Sample
 from opreg_core.errors import PluginError
 from opreg_core.limits import applies, broken_limits, listed_limits
-from opreg_core.registry import Registry
 from opreg_core.schema import namespace_of
-from opreg_core.selection import Candidate, candidates, select
 from opreg_core.verification import _torch
 from opreg_core.verification.calls import Call, prepare
 from opreg_core.verification.devices import CPU, chip_name

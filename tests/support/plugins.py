@@ -5,7 +5,7 @@ import textwrap
 from types import SimpleNamespace
 
 from opreg_core import hookimpl
-from opreg_core.collection import HOOKS
+from opreg_core._internal.collection import HOOKS
 
 _numbers = itertools.count()
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from opreg_core import settings
-from opreg_core.collection import Contribution
+from opreg_core._internal.collection import Contribution
 from opreg_core.declarations import Op
 from opreg_core.errors import PluginError, chain_text
 

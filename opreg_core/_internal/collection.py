@@ -8,10 +8,10 @@ from typing import Any, TypeVar
 import pluggy
 
 from opreg_core import declarations as declared
+from opreg_core._internal.validation import checked_schema, validate
 from opreg_core.errors import PluginError, chain_text, did_you_mean
 from opreg_core.hookspecs import Hooks
 from opreg_core.schema import Schema
-from opreg_core.validation import checked_schema, validate
 
 T = TypeVar("T")
 

@@ -10,19 +10,19 @@ from typing import Any
 
 from torch.library import Library
 
-from opreg_core.binding import _torch, repair
-from opreg_core.binding.bound_op import BoundOp
-from opreg_core.binding.device_overrides import bind_device_overrides
-from opreg_core.binding.extensions import Undo, bind_backend, bind_shape_rules
-from opreg_core.binding.lookup import find_overload
-from opreg_core.binding.vendors import Rebind, VendorGate
+from opreg_core._internal.binding import _torch, repair
+from opreg_core._internal.binding.bound_op import BoundOp
+from opreg_core._internal.binding.device_overrides import bind_device_overrides
+from opreg_core._internal.binding.extensions import Undo, bind_backend, bind_shape_rules
+from opreg_core._internal.binding.lookup import find_overload
+from opreg_core._internal.binding.vendors import Rebind, VendorGate
+from opreg_core._internal.plugins import Plugin, PluginFault
+from opreg_core._internal.selection import VendorStanding
 from opreg_core.catalogue import Catalogue, Entry
 from opreg_core.declarations import Backend, DeviceOverrides, Meta
 from opreg_core.errors import PluginError
 from opreg_core.import_hooks import Watch, once_imported
-from opreg_core.plugins import Plugin, PluginFault
 from opreg_core.schema import canonical, namespace_of
-from opreg_core.selection import VendorStanding
 from opreg_core.targets import Target, target_name
 
 # Also keeps each binder that has ops alive: torch drops the ops of a collected Library.

@@ -14,13 +14,13 @@ from typing import Literal, NamedTuple
 
 import torch
 
-from opreg_core.binding import _torch, repair
+from opreg_core._internal.binding import _torch, repair
+from opreg_core._internal.selection import VendorStanding
 from opreg_core.catalogue import Catalogue, Entry
 from opreg_core.declarations import Vendor
 from opreg_core.errors import LoadError, chain_text
 from opreg_core.import_hooks import Watch, importing_thread, is_importing
 from opreg_core.schema import parse
-from opreg_core.selection import VendorStanding
 from opreg_core.targets import resolve
 
 

@@ -13,8 +13,8 @@ from typing import Any
 
 from torch.library import Library
 
-from opreg_core.binding import _torch
-from opreg_core.binding.lookup import find_overload
+from opreg_core._internal.binding import _torch
+from opreg_core._internal.binding.lookup import find_overload
 from opreg_core.catalogue import Entry
 from opreg_core.schema import Schema, namespace_of
 

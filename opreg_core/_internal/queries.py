@@ -6,13 +6,13 @@ from collections.abc import Mapping, Sequence
 from inspect import cleandoc
 from typing import Any
 
+from opreg_core._internal.registry import Registry
+from opreg_core._internal.selection import Candidate, candidates, select
 from opreg_core.catalogue import Entry
 from opreg_core.declarations import Limit
 from opreg_core.limits import listed_limits
-from opreg_core.registry import Registry
 from opreg_core.reports import Description, Explanation, KernelInfo, PluginInfo, Rejection
 from opreg_core.schema import namespace_of, packet_name
-from opreg_core.selection import Candidate, candidates, select
 from opreg_core.targets import resolve
 
 

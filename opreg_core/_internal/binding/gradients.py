@@ -11,8 +11,8 @@ from torch import Tensor
 from torch.autograd.graph import increment_version
 from torch.library import Library
 
-from opreg_core.binding import _torch
-from opreg_core.binding.lookup import find_overload
+from opreg_core._internal.binding import _torch
+from opreg_core._internal.binding.lookup import find_overload
 from opreg_core.catalogue import Entry
 from opreg_core.errors import ArgumentError, NoBackwardError
 

@@ -7,12 +7,12 @@ import warnings
 from collections.abc import Callable
 from contextlib import suppress
 
-from opreg_core.binding import _torch
-from opreg_core.binding.lookup import load_target
+from opreg_core._internal.binding import _torch
+from opreg_core._internal.binding.lookup import load_target
+from opreg_core._internal.plugins import Plugin
 from opreg_core.declarations import DeviceOverrides
 from opreg_core.errors import OpregWarning, PluginError, chain_text
 from opreg_core.import_hooks import once_imported
-from opreg_core.plugins import Plugin
 from opreg_core.settings import is_strict
 
 

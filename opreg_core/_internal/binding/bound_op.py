@@ -9,17 +9,17 @@ from typing import Any
 from torch import Tensor, is_grad_enabled
 from torch.library import Library
 
-from opreg_core.binding import _torch, gradients, repair
-from opreg_core.binding._torch import any_autocast_enabled, any_requires_grad
-from opreg_core.binding.cell import Cell, Function
-from opreg_core.binding.lookup import find_overload, load_target
+from opreg_core._internal.binding import _torch, gradients, repair
+from opreg_core._internal.binding._torch import any_autocast_enabled, any_requires_grad
+from opreg_core._internal.binding.cell import Cell, Function
+from opreg_core._internal.binding.lookup import find_overload, load_target
+from opreg_core._internal.plugins import Plugin
+from opreg_core._internal.selection import Candidate, Selection, VendorStanding, select
 from opreg_core.catalogue import Entry
 from opreg_core.declarations import Kernel
 from opreg_core.errors import ArgumentError, NoKernelError, PluginError
 from opreg_core.fallback import report_fallback
-from opreg_core.plugins import Plugin
 from opreg_core.schema import namespace_of
-from opreg_core.selection import Candidate, Selection, VendorStanding, select
 from opreg_core.targets import Factory, Target
 
 

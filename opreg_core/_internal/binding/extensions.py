@@ -12,12 +12,12 @@ from typing import Any
 from torch import Tensor, compiler, device
 from torch.library import Library
 
-from opreg_core.binding import _torch
-from opreg_core.binding.lookup import load_target
+from opreg_core._internal.binding import _torch
+from opreg_core._internal.binding.lookup import load_target
+from opreg_core._internal.plugins import Plugin
 from opreg_core.declarations import Backend, Meta
 from opreg_core.errors import ArgumentError, PluginError
 from opreg_core.import_hooks import once_imported
-from opreg_core.plugins import Plugin
 from opreg_core.schema import canonical, namespace_of
 
 Undo = Callable[[], None]

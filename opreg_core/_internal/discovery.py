@@ -6,8 +6,8 @@ import re
 from typing import TYPE_CHECKING
 
 from opreg_core import settings
+from opreg_core._internal.plugins import Plugin
 from opreg_core.errors import PluginError
-from opreg_core.plugins import Plugin
 
 if TYPE_CHECKING:
     from importlib_metadata import EntryPoint

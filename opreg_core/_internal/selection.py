@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from opreg_core.catalogue import Entry
 from opreg_core.declarations import Kernel, Vendor
+from opreg_core.import_hooks import is_installed
 
 
 class VendorStanding(NamedTuple):
@@ -84,6 +85,10 @@ def select(
     return Selection(chain, rejected, stand_ins)
 
 
+def absent_modules(kernel: Kernel) -> list[str]:
+    return [module for module in kernel.requires if not is_installed(module)]
+
+
 def _obstacle(
     entry: Entry, candidate: Candidate, device: str | None, standing: VendorStanding | None
 ) -> str | None:
@@ -91,6 +96,10 @@ def _obstacle(
         return f"it runs on {candidate.device} only"
     if unavailable := entry.unavailable:
         return unavailable
+    if candidate.kernel is not None and (absent := absent_modules(candidate.kernel)):
+        return (
+            f"it requires {' and '.join(absent)}, which {'is' if len(absent) == 1 else 'are'} not installed"
+        )
     if standing is None:
         return None
     if candidate.kernel is None:

@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from opreg_core.binding import _torch
+from opreg_core._internal.binding import _torch
 from opreg_core.schema import explicit
 from opreg_core.targets import Factory, Target, resolve
 
