@@ -11,6 +11,20 @@ from opreg_core.dtypes import dtype_name
 
 HALF = ("float16", "bfloat16")
 
+# The vendor keeps its `npu_*` ops in `torch_npu.atb`, and its `_npu_*` ops in `torch_npu`, except for these.
+_PRIVATE_IN_ATB = (
+    "_npu_flash_attention_prefix_v2",
+    "_npu_flash_attention_v2",
+    "_npu_multi_head_latent_attention_get_workspace",
+    "_npu_paged_attention_v2",
+    "_npu_paged_attention_v2_get_workspace",
+)
+
+
+def _vendor_module(schema: str) -> str:
+    name = schema.partition("(")[0].partition(".")[0]
+    return "torch_npu" if name.startswith("_") and name not in _PRIVATE_IN_ATB else "torch_npu.atb"
+
 
 def _highest_rank(call: Any) -> int:
     return max([getattr(value, "ndim", 0) for value in vars(call).values()])
@@ -34,6 +48,7 @@ class Family:
     def add(self, schema: str, kernel: str, *, doc: str, limits: Sequence[Limit], **details: Any) -> None:
         """Declare an overload. For the kernel "m:f", the meta is "m:f_meta" and the samples are "samples:f"."""
         samples = f"{self.package}.samples:{kernel.partition(':')[2]}"
+        details["vendor_module"] = _vendor_module(schema)
         op = Op(f"atb::{schema}", doc=cleandoc(doc), samples=samples, limits=(RANK, *limits), **details)
         self.ops.append(op)
         self.kernels.append(Kernel(op.name, f"{self.package}.{kernel}", provider="portable"))

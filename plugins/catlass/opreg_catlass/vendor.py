@@ -22,7 +22,13 @@ VERSION_ATTRIBUTES = ("__catlass_version__", "__catlass_tag__", "__catlass_commi
 _BUILD = "Build torch-catlass from the CATLASS sources, for this chip, CANN and torch, and install it."
 
 VENDOR = Vendor(
-    "catlass", module=MODULE, load=f"{__name__}:load", device="npu", provider=PROVIDER, cure=_BUILD
+    "catlass",
+    module=MODULE,
+    load=f"{__name__}:load",
+    device="npu",
+    provider=PROVIDER,
+    cure=_BUILD,
+    mirror="opreg_catlass",
 )
 # The guard's ops are ours, but they too should be defined only when their namespace is first used.
 GUARD = Vendor(
