@@ -31,7 +31,11 @@ class Limit:
 
 @dataclass(frozen=True)
 class Sample:
-    """One valid call, built from CPU tensors. The tolerances bound how far providers may differ."""
+    """One valid call, built from CPU tensors. The tolerances bound how far providers may differ.
+
+    `formats` maps names of tensor arguments to targets. Each gets its tensor once that is on the device,
+    and returns it in the storage format that the call needs, with the same values, shape and strides.
+    """
 
     args: Sequence[Any] = ()
     kwargs: Mapping[str, Any] = field(default_factory=dict)
@@ -39,6 +43,7 @@ class Sample:
     name: str = ""
     rtol: float | None = None
     atol: float | None = None
+    formats: Mapping[str, Target] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)

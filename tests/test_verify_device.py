@@ -5,9 +5,11 @@ import json
 import pytest
 import torch
 
+from opreg_core.services import catalogue
+from opreg_core.targets import resolve
 from support.command import OPREG
 from support.plugins import install_fake
-from support.processes import run
+from support.processes import run, run_python
 
 pytestmark = pytest.mark.skipif(torch.__version__ < (2, 13), reason="the simulator needs torch 2.13")
 
@@ -101,3 +103,38 @@ def test_every_op_passes_on_each_chip_that_has_it():
         passed |= {op["op"] for op in report["ops"] if op["status"] == "passed"}
         names |= {op["op"] for op in report["ops"] if "came with torch" not in op["reason"]}
     assert passed == names
+
+
+def test_tiled_samples_reach_the_device_with_their_tag():
+    code = """
+        import opreg_sim
+
+        opreg_sim.enable("Ascend910B4")
+        import opreg, torch, torch_npu
+        from opreg_core import Kernel, hookimpl, services
+
+        NAME = "atb::_npu_reshape_and_cache"
+
+        def by_tag(key, value, key_cache, value_cache, slots):
+            tags.append((key_cache.shape[2:] != key.shape[1:], torch_npu.get_npu_format(value_cache) == 29))
+            services.kernel_function(NAME, "portable")(key, value, key_cache, value_cache, slots)
+
+        class Tagged:
+            @hookimpl
+            def opreg_kernels(self):
+                return [Kernel(NAME, by_tag, provider="tagged", device="npu")]
+
+        tags = []
+        opreg.register_plugin(Tagged())
+        report = opreg.verify(NAME, device="npu", checks="writes providers")
+        assert report.ok, report
+        assert set(tags) == {(False, False), (True, True)}, tags
+    """
+    run_python(code)
+
+
+def test_rotary_samples_share_the_one_table_that_the_vendor_keeps():
+    first, *others = resolve(catalogue().entries["atb::_npu_rotary_embedding"].op.samples)()
+    assert others
+    for sample in others:
+        torch.testing.assert_close(sample.args[4], first.args[4], rtol=0, atol=0)

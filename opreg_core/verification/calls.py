@@ -10,8 +10,11 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
+from opreg_core._internal.binding.lookup import load_target
 from opreg_core.catalogue import Entry
 from opreg_core.declarations import Sample
+from opreg_core.errors import PluginError
+from opreg_core.targets import Target
 from opreg_core.verification import _torch
 from opreg_core.verification.devices import CPU, seeded, synchronize
 
@@ -80,6 +83,7 @@ def prepare(entry: Entry, sample: Sample, device: torch.device) -> Call:
     sharers = Counter(_torch.storage_identity(leaf) for leaf in given.values() if isinstance(leaf, Tensor))
     buffers: dict[tuple[int, torch.device], Buffer] = {}
     copies: dict[tuple[int, torch.device], Tensor] = {}
+    formats = _formats(entry, sample)
 
     def place(name: str, label: str, value: Any) -> Any:
         if isinstance(value, list | tuple):
@@ -88,9 +92,15 @@ def prepare(entry: Entry, sample: Sample, device: torch.device) -> Call:
             return device if isinstance(value, torch.device) else value
         home = CPU if name in entry.op.host_args else device
         memory = _torch.storage_identity(value)
+        alone = sharers[memory] == 1 and _fills_its_memory(value)
+        if name in formats and not alone:
+            raise PluginError(f"the sample gives {label} a format, so it must be contiguous and no view")
         if (memory, home) not in buffers:
-            whole = value.detach() if sharers[memory] == 1 and _fills_its_memory(value) else _flat(value)
-            buffers[memory, home] = Buffer(whole, copy_to(whole, home))
+            whole = value.detach() if alone else _flat(value)
+            copy = copy_to(whole, home)
+            buffers[memory, home] = Buffer(
+                whole, _cast(copy, formats[name], label) if name in formats else copy
+            )
         buffer = buffers[memory, home]
         if (id(value), home) not in copies:
             copies[id(value), home] = _view_like(value, buffer.copy)
@@ -105,6 +115,31 @@ def prepare(entry: Entry, sample: Sample, device: torch.device) -> Call:
     call.args = tuple(map(place_argument, names, sample.args))
     call.kwargs = {name: place_argument(name, value) for name, value in sample.kwargs.items()}
     return call
+
+
+def _formats(entry: Entry, sample: Sample) -> dict[str, Target]:
+    """The sample's formats under the schema's names, for which users' names may stand."""
+    names = {
+        name: slot.name
+        for slot in entry.schema.arguments
+        if slot.type.startswith("Tensor")
+        for name in (slot.name, entry.public_name(slot.name))
+    }
+    if unknown := [name for name in sample.formats if name not in names]:
+        raise PluginError(f"the sample gives a format to {unknown[0]!r}, which is no tensor argument")
+    return {names[name]: target for name, target in sample.formats.items()}
+
+
+def _cast(tensor: Tensor, target: Target, label: str) -> Tensor:
+    cast = load_target(target, f"the format of {label}")(tensor)
+    kept = ("shape", "dtype", "device")
+    if not (
+        isinstance(cast, Tensor)
+        and cast.is_contiguous()
+        and all(getattr(cast, name) == getattr(tensor, name) for name in kept)
+    ):
+        raise PluginError(f"the format of {label} must return a tensor of the same shape, strides and dtype")
+    return cast
 
 
 def copy_to(tensor: Tensor, device: torch.device) -> Tensor:

@@ -81,7 +81,7 @@ def check_strided(trial: Trial) -> None:
     )
     if len(spread) > len({id(argument.buffer) for argument in expected.tensors}):
         raise Skip("the sample's tensors share memory, so their layout is part of the call")
-    sample = replace(trial.sample, args=args, kwargs=kwargs)
+    sample = replace(trial.sample, args=args, kwargs=kwargs, formats={})
     with trial.subject.registry.prefer(trial.reference):
         call = prepare(trial.entry, sample, CPU).run(trial.op)
     require_same(call.effects, expected.effects, sample, "the call on the sample's own strides")

@@ -5,6 +5,9 @@ from __future__ import annotations
 import torch
 from torch import Tensor
 
+from opreg_ascend import formats
+from opreg_core.targets import Target
+
 
 class Draw:
     def __init__(self, seed: int) -> None:
@@ -26,6 +29,18 @@ class Draw:
 
 def int32(values: object) -> Tensor:
     return torch.tensor(values, dtype=torch.int32, device="cpu")
+
+
+def in_nz(*names: str) -> dict[str, Target]:
+    """The formats of a sample whose named arguments are tiled, which the vendor tells by their tag."""
+    return dict.fromkeys(names, _tagged_nz)
+
+
+def _tagged_nz(tensor: Tensor) -> Tensor:
+    if tensor.device.type == "npu":
+        # Some chips start with it off, and a cast then stays ND.
+        vars(torch)["npu"].config.allow_internal_format = True
+    return formats.cast(tensor, formats.FRACTAL_NZ)
 
 
 def zeros(dtype: torch.dtype, *shape: int) -> Tensor:

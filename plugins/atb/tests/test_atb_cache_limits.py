@@ -39,7 +39,7 @@ def widened(tensor):
         ("_npu_quant_rms_norm", {"eps": 0.0}, "eps"),
         ("_npu_matmul_add_fp32", {"x": widened, "weight": widened}, "float16 or bfloat16"),
         ("_npu_group_topk", {"self": lambda x: x.repeat(1, 43)}, "1024"),
-        ("_npu_rotary_embedding", {"cos_sin_cache": widened}, "cos_sin_cache"),
+        ("_npu_rotary_embedding", {"cos_sin_cache": torch.Tensor.bfloat16}, "cos_sin_cache"),
         ("_npu_rotary_embedding", {"query": lambda x: x.view(6, 4, 32)}, "2-D or 4-D"),
         ("_npu_reshape_and_cache", {"value_cache": strided}, "contiguous"),
         ("_npu_reshape_and_cache_siso", {"slot_indices": torch.Tensor.long}, "int32"),

@@ -83,8 +83,8 @@ def ints(*values):
         ("ascend950_flash_attention_infer", {"actual_seq_lengths": ints(2, 2)}),
         (MX_ATTENTION, {"actual_seq_lengths": ints(2)}),
         (PREFILL, {"query": lambda query: query.repeat(1, 1, 2), "key": lambda key: key.repeat(1, 1, 1, 2)}),
-        ("basic_conv2d", {}),
-        ("conv_bias", {}),
+        ("basic_conv2d", {"filter": lambda weight: weight[:, :, :, :20]}),
+        ("conv_bias", {"bias": lambda bias: bias[:20], "filter_related": [2, 3, 1, 20]}),
         ("ascend950_mx_grouped_matmul_slice_m", {"groupList": ints(1, 2, 3)}),
         ("ascend950_a8w4_grouped_mx_matmul", {"groupList": ints(1, 2)}),
         (SWIGLU, {"group_list": torch.tensor([1, 0, 2])}),
@@ -126,3 +126,25 @@ def test_the_vendor_gets_what_it_reads_and_its_junk_is_cleared(name, changes):
 def test_bad_values_never_reach_the_vendor(name, argument, change):
     with pytest.raises(RuntimeError, match=f"{argument} must"):
         resolve(ROWS[name].on_npu)(pytest.fail, *first_sample(name, **{argument: change}))
+
+
+@pytest.mark.parametrize("name", [name for name, row in ROWS.items() if row.on_npu])
+def test_no_sample_needs_the_guard(name):
+    """`opreg verify` calls the raw op, so the guard must have nothing to convert or to clear."""
+    row = ROWS[name]
+    portable = opreg.get_op(row.op_name)
+    for sample in resolve(row.samples)():
+        if refusals(row.op_name, CHIPS[row.arch], sample.args, {}):
+            continue
+
+        def vendor(*given, sample=sample):
+            for ours, raw in zip(given, sample.args, strict=True):
+                if isinstance(raw, torch.Tensor):
+                    assert ours.dtype == raw.dtype and ours.shape == raw.shape, sample.name
+            results = portable(*given)
+            for result in tree_leaves(results):
+                result.view(torch.uint8).fill_(1)
+            return results
+
+        for result in tree_leaves(resolve(row.on_npu)(vendor, *sample.args)):
+            assert result.view(torch.uint8).all(), sample.name

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from opreg_atb.sampling import Draw, int32
+from opreg_atb.sampling import Draw, in_nz, int32
 from opreg_core import Sample
 from opreg_core.maths import nz
 
@@ -17,15 +17,19 @@ _HEADS, _KV_HEADS, _SIZE, _SCALE = 4, 2, 32, 0.2
 _COUNTS = {"num_heads": _HEADS, "num_kv_heads": _KV_HEADS, "scale_value": _SCALE}
 _TOLERANCES = {_F16: 2**-7, _BF16: 2**-6, _F32: 1e-4}
 
+_CACHES = ("key_cache", "value_cache")
+_CACHES_AND_MASK = (*_CACHES, "mask")
+
 _PACKED_LENGTHS = [19, 1, 7]
 _DECODE_LENGTHS = [21, 0, 5, 40]
 _CHUNKS, _CHUNK_CONTEXTS = [6, 1, 9], [23, 40, 9]
 _NEW_TOKENS, _PREFIXED_LENGTHS = [5, 9], [133, 9]
 
 
-def _sample(name: str, dtype: torch.dtype, *args: Any, **kwargs: Any) -> Sample:
+def _sample(name: str, dtype: torch.dtype, *args: Any, tiled: Sequence[str] = (), **kwargs: Any) -> Sample:
     label = f"{name}, {str(dtype).removeprefix('torch.')}"
-    return Sample(args, kwargs, name=label, rtol=_TOLERANCES[dtype], atol=_TOLERANCES[dtype])
+    tolerance = _TOLERANCES[dtype]
+    return Sample(args, kwargs, name=label, rtol=tolerance, atol=tolerance, formats=in_nz(*tiled))
 
 
 def _sevens(dtype: torch.dtype, *shape: int) -> Tensor:
@@ -104,7 +108,8 @@ def flash_attention() -> Iterator[Sample]:
         ("bool mask", _F16, _triangle(_F16, 20).bool(), _packed(_F16)),
     ):
         *inputs, out = tensors
-        yield _sample(name, dtype, *inputs, mask, int32(_PACKED_LENGTHS), _SCALE, _HEADS, _KV_HEADS, out)
+        args = *inputs, mask, int32(_PACKED_LENGTHS), _SCALE, _HEADS, _KV_HEADS, out
+        yield _sample(name, dtype, *args, tiled=["mask"] * (mask.dim() == 4))
 
 
 def unpad() -> Iterator[Sample]:
@@ -146,14 +151,16 @@ def flash_attention_v3() -> Iterator[Sample]:
         ("large mask", _F16, _triangle(_F16, 2048)),
     ):
         *inputs, out = _packed(dtype)
-        yield _sample(name, dtype, *inputs, mask, int32(_PACKED_LENGTHS), _SCALE, _HEADS, _KV_HEADS, out=out)
+        args = *inputs, mask, int32(_PACKED_LENGTHS), _SCALE, _HEADS, _KV_HEADS
+        yield _sample(name, dtype, *args, out=out, tiled=["mask"] * (mask.dim() == 4))
 
 
 def paged_attention() -> Iterator[Sample]:
     for name, dtype, is_tiled in (("plain", _BF16, False), ("tiled", _F16, True), ("plain", _F32, False)):
         *inputs, table = _paged(dtype, 4, _DECODE_LENGTHS, is_tiled=is_tiled)
         out = _sevens(dtype, 4, _HEADS, _SIZE)
-        yield _sample(name, dtype, *inputs, _KV_HEADS, _HEADS, _SCALE, table, int32(_DECODE_LENGTHS), out)
+        args = *inputs, _KV_HEADS, _HEADS, _SCALE, table, int32(_DECODE_LENGTHS), out
+        yield _sample(name, dtype, *args, tiled=_CACHES * is_tiled)
 
 
 def paged_attention_v2() -> Iterator[Sample]:
@@ -165,7 +172,16 @@ def paged_attention_v2() -> Iterator[Sample]:
     ):
         query, keys, values, table = _paged(dtype, 4, _DECODE_LENGTHS, is_tiled=is_tiled)
         keywords = {"value_cache": values, **options, **_COUNTS, "out": _sevens(dtype, 4, _HEADS, _SIZE)}
-        yield _sample(name, dtype, query, keys, table, list(_DECODE_LENGTHS), **keywords)
+        yield _sample(
+            name,
+            dtype,
+            query,
+            keys,
+            table,
+            list(_DECODE_LENGTHS),
+            tiled=_CACHES_AND_MASK * is_tiled,
+            **keywords,
+        )
 
 
 workspace, workspace_v2 = paged_attention, paged_attention_v2
@@ -212,13 +228,15 @@ def splitfuse() -> Iterator[Sample]:
         [causal[total - new : total] for new, total in zip(_CHUNKS, _CHUNK_CONTEXTS, strict=True)]
     )
     yield _sample("plain", _BF16, *_chunked(_BF16, mask.to(_BF16), is_tiled=False))
-    yield _sample("tiled", _F16, *_chunked(_F16, _tiled(mask.to(_F16)[None]), is_tiled=True))
+    yield _sample(
+        "tiled", _F16, *_chunked(_F16, _tiled(mask.to(_F16)[None]), is_tiled=True), tiled=_CACHES_AND_MASK
+    )
 
 
 def splitfuse_v2() -> Iterator[Sample]:
     for name, dtype, size, is_tiled in (("tiled", _F16, 2048, True), ("plain", _F32, 128, False)):
         *args, out = _chunked(dtype, _triangle(dtype, size), is_tiled=is_tiled)
-        yield _sample(name, dtype, *args, out=out)
+        yield _sample(name, dtype, *args, out=out, tiled=_CACHES * is_tiled)
 
 
 def _prefixed(dtype: torch.dtype, *, merged: bool = False) -> list[Tensor]:

@@ -9,12 +9,13 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from opreg_atb.sampling import Draw, int32, zeros
+from opreg_atb.sampling import Draw, in_nz, int32, zeros
 from opreg_core import Sample
 from opreg_core.maths import nz
 
 _exact = partial(Sample, rtol=0, atol=0)
 _BLOCKS, _BLOCK_SIZE, _HEADS = 4, 16, 2
+_NZ_CACHES = in_nz("key_cache", "value_cache")
 _SLOTS = [17, 3, -1, 63, 0]
 _TABLE = [[2, 0, 3], [-1, -1, -1], [1, 3, 99]]
 
@@ -34,7 +35,7 @@ def reshape_and_cache() -> Iterator[Sample]:
     ):
         key, value = draw.values(key_dtype, 5, _HEADS, 48), draw.values(value_dtype, 5, _HEADS, 32)
         caches = _cache(draw, key_dtype, 48, is_nz=is_nz), _cache(draw, value_dtype, 32, is_nz=is_nz)
-        yield _exact((key, value, *caches, int32(_SLOTS)), name=name)
+        yield _exact((key, value, *caches, int32(_SLOTS)), name=name, formats=_NZ_CACHES if is_nz else {})
 
 
 def reshape_and_cache_siso() -> Iterator[Sample]:
@@ -64,4 +65,6 @@ def paged_cache_load_out() -> Iterator[Sample]:
         yield _exact(args, {**options, "key": key, "value": value}, name=name)
     caches = _cache(draw, torch.int8, 32, is_nz=True), _cache(draw, torch.float16, 16, is_nz=True)
     results = {"key": zeros(torch.int8, 24, 64), "value": zeros(torch.float16, 24, 32)}
-    yield _exact((*caches, int32(_TABLE), int32([19, 0, 5])), results, name="NZ, int8 key")
+    yield _exact(
+        (*caches, int32(_TABLE), int32([19, 0, 5])), results, name="NZ, int8 key", formats=_NZ_CACHES
+    )

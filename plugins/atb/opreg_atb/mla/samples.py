@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from opreg_atb.sampling import Draw, int32, zeros
+from opreg_atb.sampling import Draw, in_nz, int32, zeros
 from opreg_core import Sample
 from opreg_core.maths import nz
 
@@ -43,7 +43,8 @@ def _decode(name: str, dtype: torch.dtype, **options: Any) -> Sample:
             "pv_descale": draw.around(0.01, _F32, _HEADS),
         }
     args = (*queries, ctkv, k_rope, int32([[2, 0], [1, -1]]), [140, 9], _HEADS, 0.04, 1)
-    return Sample(args, options, name=name, rtol=0.02, atol=0.02)
+    formats = in_nz("ctkv", "k_rope") if "cache_mode" in options else {}
+    return Sample(args, options, name=name, rtol=0.02, atol=0.02, formats=formats)
 
 
 def _with_output(sample: Sample) -> Sample:
@@ -126,7 +127,9 @@ def _preprocess(
     is_int8 = cache_mode == "int8_nzcache"
     if is_int8:
         options |= {"ctkv_scale": draw.around(0.05, dtype, 1), "q_nope_scale": draw.around(20, dtype, heads)}
-    return Sample((*args, int32([130, -1, 4])), options, name=name, rtol=0.02, atol=1 if is_int8 else 0.06)
+    formats = in_nz("wdqkv", "wuq", "kv_cache", "kv_cache_rope") if cache_mode else {}
+    args.append(int32([130, -1, 4]))
+    return Sample(tuple(args), options, name=name, rtol=0.02, atol=1 if is_int8 else 0.06, formats=formats)
 
 
 def preprocess() -> Iterator[Sample]:
@@ -141,4 +144,6 @@ def preprocess_out() -> Iterator[Sample]:
     for sample in preprocess():
         latents, ropes = sample.args[13:15]
         queries = {"q_out0": zeros(latents.dtype, 3, 2, 512), "q_out1": zeros(ropes.dtype, 3, 2, 64)}
+        if sample.formats:
+            sample = replace(sample, formats={**sample.formats, **in_nz("kv_cache_out0", "kv_cache_out1")})
         yield _extended(sample, kv_cache_out0=latents.clone(), kv_cache_out1=ropes.clone(), **queries)

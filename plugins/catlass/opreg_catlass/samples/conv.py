@@ -1,4 +1,8 @@
-"""Samples of the convolutions."""
+"""Samples of the convolutions.
+
+The vendor leaves junk in the unused lanes of a last block of channels, and only the guard clears it. So
+a sample that the raw op can run fills its blocks, and the one that does not is float32.
+"""
 
 from __future__ import annotations
 
@@ -13,11 +17,15 @@ from opreg_core import Sample
 
 def basic_conv2d() -> Iterator[Sample]:
     draw = Draws()
-    for name, channels, stride, padding, dilation in (
-        ("plain", 20, [1, 1], [0, 0, 0, 0], [1, 1]),
-        ("strided, padded and dilated", 32, [2, 1], [1, 2, 0, 1], [1, 2]),
+    for name, dtype, channels, stride, padding, dilation in (
+        ("plain", torch.float16, 32, [1, 1], [0, 0, 0, 0], [1, 1]),
+        ("strided, padded and dilated", torch.float16, 16, [2, 1], [1, 2, 0, 1], [1, 2]),
+        ("unused lanes", torch.float32, 20, [1, 1], [0, 0, 0, 0], [1, 1]),
     ):
-        fmap, weight = draw.normal(2, 2, 7, 6, 16), draw.normal(2, 3, 2, channels, 16)
+        fmap, weight = (
+            draw.normal(2, 2, 7, 6, 16, dtype=dtype),
+            draw.normal(2, 3, 2, channels, 16, dtype=dtype),
+        )
         yield Sample((fmap, weight, stride, padding, dilation), name=name)
 
 
@@ -31,11 +39,13 @@ def conv2d() -> Iterator[Sample]:
 def conv3d() -> Iterator[Sample]:
     draw = Draws()
     fmap_shape = [2, 3, 2, 6, 5, 16]
-    for name, channels, stride, padding, dilation in (
-        ("plain", 20, [1, 1, 1], [0, 0, 0], [1, 1, 1]),
-        ("strided, padded and dilated", 32, [1, 2, 1], [1, 0, 2], [2, 1, 1]),
+    for name, dtype, channels, stride, padding, dilation in (
+        ("plain", torch.float16, 32, [1, 1, 1], [0, 0, 0], [1, 1, 1]),
+        ("strided, padded and dilated", torch.float16, 32, [1, 2, 1], [1, 0, 2], [2, 1, 1]),
+        ("unused lanes", torch.float32, 20, [1, 1, 1], [0, 0, 0], [1, 1, 1]),
     ):
         filter_shape = [2, 3, 1, channels]
-        tensors = (draw.normal(*fmap_shape), draw.normal(2, 2, 3, 1, 32, 16).flatten(), draw.normal(channels))
+        shapes = fmap_shape, [2 * 2 * 3 * 1 * 32 * 16], [channels]
+        tensors = [draw.normal(*shape, dtype=dtype) for shape in shapes]
         count = conv_output_numel(*fmap_shape, *filter_shape, *stride, *dilation, *padding)
         yield Sample((*tensors, list(fmap_shape), filter_shape, stride, padding, dilation, count), name=name)
