@@ -55,3 +55,14 @@ def decode(stored: Tensor, width: int) -> Tensor:
 def encode(matrix: Tensor, width: int) -> Tensor:
     """The inverse of `decode`: the same shape, with the elements in NZ order."""
     return tile(matrix, width).view(matrix.shape)
+
+
+def is_strip(tensor: Tensor) -> bool:
+    """Whether the last size is that of an NZ strip. Floats that are wider than half may keep half's 16."""
+    width = tensor.shape[-1]
+    return width == strip_width(tensor.dtype) or (tensor.dtype.itemsize > 2 and width == 16)
+
+
+def fits_nz(tensor: Tensor, columns: int) -> bool:
+    """Whether `tensor` can be NZ matrices `[..., columns / C0, rows, C0]`."""
+    return is_strip(tensor) and tensor.shape[-3] * tensor.shape[-1] == columns

@@ -12,8 +12,6 @@ from opreg_core.maths.checks import either, expect_dtype, expect_shape
 
 FLOATS = (torch.float32, torch.float16, torch.bfloat16)
 INDICES = (torch.int32, torch.int64)
-# Up to this many values, Python finds the extremes sooner than a tensor op can start.
-_FEW = 64
 
 
 def option(name: str, value: str | None, choices: Sequence[str]) -> str:
@@ -51,12 +49,6 @@ def expect_writable(**tensors: Tensor) -> None:
             for size, stride in zip(tensor.shape, strides, strict=True):
                 if stride == 0 and size > 1:
                     raise ArgumentError(name, "not be an expanded view", f"strides {list(strides)}")
-
-
-def extremes(indices: Tensor) -> tuple[int, int]:
-    """The least and the greatest value of a 1-D tensor that is not empty. For kernels only."""
-    values = (indices if indices.numel() <= _FEW else torch.stack(indices.aminmax())).tolist()
-    return min(values), max(values)
 
 
 def write_back(tensor: Tensor, reshaped: Tensor) -> None:

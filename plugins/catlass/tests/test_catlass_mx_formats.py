@@ -2,7 +2,7 @@ import pytest
 import torch
 from catlass_mx_reference import E4M3, E5M2, E8M0, FP4_VALUES, mx_byte, round4
 
-from opreg_catlass.kernels import mx_formats as formats
+from opreg_core.maths import mx as formats
 
 BYTES = torch.arange(256, dtype=torch.uint8)
 

@@ -19,7 +19,8 @@ from catlass_mx_reference import (
 )
 
 import opreg_catlass as catlass
-from opreg_catlass.kernels import mx_grouped, mx_operands
+from opreg_catlass.kernels import mx_grouped
+from opreg_core.maths import mx_matmul
 
 FLAGS = list(product((False, True), repeat=2))
 ROUTING = [
@@ -32,8 +33,8 @@ ROUTING = [
 def _seeded_with_small_tiles(monkeypatch):
     """Small tiles make modest sizes cross tile and panel edges."""
     torch.manual_seed(0)
-    monkeypatch.setattr(mx_operands, "_TILE_ELEMENTS", 1)
-    monkeypatch.setattr(mx_operands, "_PANEL_ELEMENTS", 1 << 12)
+    monkeypatch.setattr(mx_matmul, "_TILE_ELEMENTS", 1)
+    monkeypatch.setattr(mx_matmul, "_PANEL_ELEMENTS", 1 << 12)
     monkeypatch.setattr(mx_grouped, "_SWIGLU_ELEMENTS", 256)
 
 

@@ -9,11 +9,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from opreg_ascend.scales import read_descale
 from opreg_atb.arguments import expect, required
 from opreg_atb.attention.calls import Checked, Function, expect_floats, kernel_and_meta
 from opreg_atb.attention.masks import DecodeAlibi
 from opreg_atb.attention.paged import PagedCall
-from opreg_atb.quant.maths import read_descale
 from opreg_core.maths.attention import attend
 from opreg_core.maths.checks import expect_choice, expect_device, expect_dtype
 

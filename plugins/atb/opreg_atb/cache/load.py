@@ -2,35 +2,16 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
-
 import torch
 from torch import Tensor
 
-from opreg_atb.arguments import INDICES, expect, expect_writable, extremes
-from opreg_atb.cache.pages import as_words, is_strip, tagged_nz
+from opreg_atb.arguments import INDICES, expect, expect_writable
+from opreg_atb.cache.pages import tagged_nz
 from opreg_core import ArgumentError
 from opreg_core.maths import nz
 from opreg_core.maths.checks import expect_device, expect_rank, expect_shape
-
-
-class _Tokens(NamedTuple):
-    """The block and row of each token, for the result rows from `start` to `stop`."""
-
-    start: int
-    stop: int
-    blocks: Tensor
-    rows: Tensor
-
-    def copy(self, pages: Tensor, result: Tensor) -> Tensor:
-        target = result[self.start : self.stop]
-        if pages.is_contiguous() and target.is_contiguous():
-            slots = self.blocks * pages.shape[1] + self.rows
-            torch.index_select(pages.flatten(0, 1), 0, slots, out=target.view(len(target), *pages.shape[2:]))
-        else:
-            pages, target = as_words(pages, target)
-            target.copy_(pages[self.blocks, self.rows].reshape(target.shape))
-        return result
+from opreg_core.maths.nz import is_strip
+from opreg_core.maths.paged import Tokens, locate_tokens
 
 
 def paged_cache_load_meta(
@@ -154,32 +135,10 @@ def _new_results(key_cache: Tensor, value_cache: Tensor, rows: int | torch.SymIn
 
 def _locate(
     pages: Tensor, table: Tensor, context_lens: Tensor, seq_starts: Tensor | None, cumsum: bool
-) -> _Tokens:
-    block_count, block_size = pages.shape[:2]
-    start, lengths = _read_lengths(context_lens, cumsum)
+) -> Tokens:
+    first_row, lengths = _read_lengths(context_lens, cumsum)
     starts = [0] * len(lengths) if seq_starts is None else seq_starts[: len(lengths)].tolist()
-    room = table.shape[1] * block_size
-    # A token's place in its table row, less its number among the tokens gathered.
-    shifts, count = [], 0
-    for first, length in zip(starts, lengths, strict=True):
-        skipped = first - first % max(block_size, 1)
-        if length and first < 0:
-            raise ArgumentError("seq_starts", "hold no negative start", first)
-        if length and skipped + length > room:
-            expected = f"fit in a row of block_table ({table.shape[1]} blocks of {block_size} tokens)"
-            raise ArgumentError("context_lens", expected, f"{length} tokens from token {skipped}")
-        shifts.append(skipped - count)
-        count += length
-    shift, repeats = torch.tensor([shifts, lengths], dtype=torch.int64, device=table.device)
-    sequences = torch.repeat_interleave(repeats, output_size=count)
-    places = torch.arange(count, device=table.device) + shift[sequences]
-    blocks = table[sequences, places // block_size].long()
-    if count:
-        least, greatest = extremes(blocks)
-        if least < 0 or greatest >= block_count:
-            expected = f"hold block ids in [0, {block_count}) wherever it is used"
-            raise ArgumentError("block_table", expected, least if least < 0 else greatest)
-    return _Tokens(start, start + count, blocks, places % block_size)
+    return locate_tokens(pages, table, lengths, starts, first_row)
 
 
 def _read_lengths(context_lens: Tensor, cumsum: bool) -> tuple[int, list[int]]:

@@ -5,10 +5,12 @@ from __future__ import annotations
 from torch import Tensor
 
 from opreg_atb.arguments import INDICES, expect, expect_writable
-from opreg_atb.cache.pages import Slots, fits_nz, tagged_nz
+from opreg_atb.cache.pages import tagged_nz
 from opreg_core import ArgumentError
 from opreg_core.maths import nz
 from opreg_core.maths.checks import expect_device, expect_dtype, expect_rank, expect_shape
+from opreg_core.maths.nz import fits_nz
+from opreg_core.maths.paged import Slots, apart
 
 
 def reshape_and_cache_meta(
@@ -25,7 +27,7 @@ def reshape_and_cache(
     if not fits_nd or (tagged_nz(key_cache) and _nz_misfit(key, value, key_cache, value_cache) is None):
         key_cache, value_cache = nz.by_rows(key_cache), nz.by_rows(value_cache)
     slots = Slots("slot_indices", slot_indices, key_cache)
-    key, value = _apart(key, key_cache), _apart(value, key_cache, value_cache)
+    key, value = apart(key, key_cache), apart(value, key_cache, value_cache)
     slots.store(key, key_cache)
     slots.store(value, value_cache)
 
@@ -41,16 +43,7 @@ def reshape_and_cache_siso_meta(key: Tensor, key_cache: Tensor, slot_indices: Te
 def reshape_and_cache_siso(key: Tensor, key_cache: Tensor, slot_indices: Tensor) -> None:
     reshape_and_cache_siso_meta(key, key_cache, slot_indices)
     expect_writable(key_cache=key_cache)
-    Slots("slot_indices", slot_indices, key_cache).store(_apart(key, key_cache), key_cache)
-
-
-def _apart(tokens: Tensor, *caches: Tensor) -> Tensor:
-    """The tokens, copied if they lie in a cache that is about to be written, as when a block is moved."""
-    memory = tokens.untyped_storage()
-    for cache in caches:
-        if cache.untyped_storage() is memory:
-            return tokens.clone()
-    return tokens
+    Slots("slot_indices", slot_indices, key_cache).store(apart(key, key_cache), key_cache)
 
 
 def _check(key: Tensor, value: Tensor, key_cache: Tensor, value_cache: Tensor, slot_indices: Tensor) -> bool:

@@ -18,14 +18,17 @@ from opreg_atb.arguments import (
     required,
     write_back,
 )
-from opreg_atb.cache.pages import Slots, fits_nz
 from opreg_atb.mla.layout import INT8_NZ, ND, cache_layout, check_caches, pages
 from opreg_atb.mla.projection import Projection
-from opreg_atb.quant.maths import quantize, rms_norm, to_int8_range_
 from opreg_core import ArgumentError
 from opreg_core.maths import nz
 from opreg_core.maths.checks import expect_device, expect_dtype
 from opreg_core.maths.matmul import widened_matmul
+from opreg_core.maths.norms import rms_norm
+from opreg_core.maths.nz import fits_nz
+from opreg_core.maths.paged import Slots
+from opreg_core.maths.quantise import quantize, to_int8_range_
+from opreg_core.maths.rotary import rotated_halves
 
 _LATENT, _ROPE, _NOPE, _QUERY_RANK = 512, 64, 128, 1536
 # For this hidden size, with int8 weights, the vendor has a kernel with an epsilon of its own.
@@ -154,18 +157,14 @@ class _Call:
             ctkv_scale, q_nope_scale = self._int8_scales()
             q_latent = to_int8_range_(q_latent.mul_(q_nope_scale.unsqueeze(1)))
             latent = quantize(latent, ctkv_scale.flatten())
-        q_rope, k_rope = self._rotated(q_rope), self._rotated(k_rope.unsqueeze(1))
+        cos, sin = self.cos.unsqueeze(1), self.sin.unsqueeze(1)
+        q_rope, k_rope = rotated_halves(q_rope, cos, sin), rotated_halves(k_rope.unsqueeze(1), cos, sin)
 
         results.q_out0.copy_(q_latent)
         results.q_out1.copy_(q_rope)
         latents.write(latent)
         ropes.write(k_rope)
         return results
-
-    def _rotated(self, heads: Tensor) -> Tensor:
-        heads = heads.float()
-        first, second = heads.chunk(2, 2)
-        return (heads * self.cos.unsqueeze(1)).addcmul_(torch.cat([-second, first], 2), self.sin.unsqueeze(1))
 
 
 class _Store:

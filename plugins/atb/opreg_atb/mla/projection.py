@@ -7,13 +7,16 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from opreg_ascend.scales import read_descale
 from opreg_atb.arguments import FLOATS, expect, expect_single, required
-from opreg_atb.cache.pages import as_words, fits_nz
-from opreg_atb.quant.maths import quantize, read_descale, rms_norm
 from opreg_core import ArgumentError
 from opreg_core.maths import nz
 from opreg_core.maths.checks import expect_device, expect_dtype, expect_rank
 from opreg_core.maths.matmul import int8_matmul, widened_matmul
+from opreg_core.maths.norms import rms_norm
+from opreg_core.maths.nz import fits_nz
+from opreg_core.maths.paged import as_words
+from opreg_core.maths.quantise import quantize, quantize_rows
 
 
 class Projection(NamedTuple):
@@ -60,8 +63,8 @@ class Projection(NamedTuple):
             scale, offset, bias = self._per_tensor_arguments()
             product = int8_matmul(quantize(normed, scale.flatten(), offset.flatten()), weight.T, torch.int64)
             return product.add_(bias).float().mul_(descale).to(x.dtype)
-        unit = normed.abs().amax(1, keepdim=True) / 127
-        product = int8_matmul(quantize(normed, unit), weight.T, torch.float32)
+        quantized, unit = quantize_rows(normed)
+        product = int8_matmul(quantized, weight.T, torch.float32)
         return product.mul_(descale).mul_(unit).to(x.dtype)
 
     def _per_tensor_arguments(self) -> tuple[Tensor, Tensor, Tensor]:

@@ -6,9 +6,10 @@ import torch
 from torch import Tensor
 
 from opreg_atb.arguments import FLOATS, expect, expect_single, expect_writable
-from opreg_atb.quant.maths import quantize, rms_norm
 from opreg_core import ArgumentError
 from opreg_core.maths.checks import expect_device, expect_dtype
+from opreg_core.maths.norms import rms_norm
+from opreg_core.maths.quantise import quantize
 
 
 def quant_rms_norm_meta(

@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-from functools import cache
-
-import torch
 from torch import Tensor
 
-from opreg_atb.arguments import FLOATS, INDICES, expect_writable, extremes, write_back
+from opreg_atb.arguments import FLOATS, INDICES, expect_writable, write_back
 from opreg_core import ArgumentError
 from opreg_core.maths.checks import expect_device, expect_dtype, expect_rank
+from opreg_core.maths.indices import extremes
+from opreg_core.maths.rotary import rotate_halves_, rotate_neighbours_
 
 # A CPU rotates this many elements at a time, so that the float32 copies stay in its cache.
 _BLOCK = 1 << 17
@@ -56,7 +55,7 @@ def rotary_embedding(
         # One tensor under both names turns once.
         key = key[..., :0]
     angles = cos_sin_cache.index_select(0, positions).float()
-    rotate = _rotate_halves if is_neox_style else _rotate_neighbours
+    rotate = rotate_halves_ if is_neox_style else rotate_neighbours_
     if query.dim() == 2 == key.dim() and query.numel() <= _BLOCK:
         rotate(angles, query, key)
         return
@@ -83,31 +82,3 @@ def _check_heads(name: str, heads: Tensor, tokens: int, width: int) -> None:
         raise ArgumentError(
             name, f"hold whole heads of cos_sin_cache's width, {width}", f"shape {list(shape)}"
         )
-
-
-@cache
-def _signs(device: torch.device) -> Tensor:
-    return torch.tensor([[-1.0], [1.0]], dtype=torch.float32, device=device)
-
-
-def _rotate_halves(angles: Tensor, *tensors: Tensor) -> None:
-    tokens, width = angles.shape
-    cos, sin = angles.view(tokens, 2, 1, 1, width // 2).unbind(1)
-    signed_sin = sin * _signs(sin.device)
-    for rows in tensors:
-        pairs = rows.view(tokens, rows.shape[1] // width, 2, width // 2)
-        wide = pairs.float()
-        partners = wide.flip(2)
-        wide.mul_(cos).addcmul_(partners, signed_sin)
-        if wide is not pairs:
-            pairs.copy_(wide)
-
-
-def _rotate_neighbours(angles: Tensor, *tensors: Tensor) -> None:
-    tokens, width = angles.shape
-    turns = torch.complex(*angles.unsqueeze(1).chunk(2, -1))
-    for rows in tensors:
-        pairs = rows.view(tokens, rows.shape[1] // width, width // 2, 2)
-        wide = pairs.to(torch.float32, memory_format=torch.contiguous_format, copy=True)
-        torch.view_as_complex(wide).mul_(turns)
-        pairs.copy_(wide)

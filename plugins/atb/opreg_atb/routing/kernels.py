@@ -1,4 +1,4 @@
-"""Grouped top-k. Stable sorts stand in for `topk`, because the lower index must win a tie."""
+"""Grouped top-k."""
 
 from __future__ import annotations
 
@@ -7,9 +7,11 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from opreg_atb.arguments import FLOATS, INDICES, expect, expect_writable, extremes, option, required
+from opreg_atb.arguments import FLOATS, INDICES, expect, expect_writable, option, required
 from opreg_core import ArgumentError
 from opreg_core.maths.checks import expect_device
+from opreg_core.maths.indices import extremes
+from opreg_core.maths.routing import keep_best_groups_, top_indices
 
 
 def group_topk_meta(self: Tensor, k: int = 0, group_num: int = 1, n: int = 1) -> None:
@@ -20,7 +22,7 @@ def group_topk_meta(self: Tensor, k: int = 0, group_num: int = 1, n: int = 1) ->
 def group_topk(self: Tensor, k: int = 0, group_num: int = 1, n: int = 1) -> None:
     group_topk_meta(self, k, group_num, n)
     expect_writable(self=self)
-    _keep_best_groups_(self, group_num, k, n)
+    keep_best_groups_(self, group_num, k, n)
 
 
 class _Routing(NamedTuple):
@@ -61,8 +63,8 @@ class _Routing(NamedTuple):
 
     def route(self, x: Tensor, add_num: Tensor) -> tuple[Tensor, Tensor]:
         gates = x.float().sigmoid()
-        scores = _keep_best_groups_(gates + add_num, self.group_num, self.group_topk, self.n)
-        experts = _ranking(scores)[:, : self.k]
+        scores = keep_best_groups_(gates + add_num, self.group_num, self.group_topk, self.n)
+        experts = top_indices(scores, self.k)
         weights = gates.gather(1, experts)
         if self.is_norm:
             weights = weights.div_(weights.sum(1, keepdim=True)).mul_(self.scale)
@@ -111,20 +113,6 @@ def _check_groups(experts: int, group_num: int, kept: tuple[str, int], n: int) -
 def _expect_count(name: str, count: int, most: int, meaning: str) -> None:
     if count < 1 or count > most:
         raise ArgumentError(name, f"be from 1 to {most} ({meaning})", count)
-
-
-def _ranking(scores: Tensor) -> Tensor:
-    return scores.argsort(dim=1, descending=True, stable=True)
-
-
-def _keep_best_groups_(scores: Tensor, group_num: int, kept: int, n: int) -> Tensor:
-    """Zero, in each row, all but the `kept` groups whose `n` largest values have the largest sums."""
-    if kept < group_num:
-        groups = scores.unflatten(1, (group_num, scores.shape[1] // group_num))
-        merits = groups.amax(2) if n <= 1 else groups.float().topk(n).values.sum(2)
-        dropped = torch.ones_like(merits, dtype=torch.bool).scatter_(1, _ranking(merits)[:, :kept], False)
-        groups.masked_fill_(dropped.unsqueeze(2), 0)
-    return scores
 
 
 def _replicas(experts: Tensor, counts: Tensor, table: Tensor) -> Tensor:

@@ -10,12 +10,12 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from opreg_catlass.kernels.mx_formats import cdiv, split_blocks
 from opreg_catlass.kernels.mx_operands import expect_flat
 from opreg_catlass.kernels.operands import FLOATS
 from opreg_catlass.ops.conv_bias import output_size
 from opreg_core import ArgumentError
 from opreg_core.maths.checks import expect_device, expect_dtype, expect_shape
+from opreg_core.maths.mx import cdiv, split_blocks
 
 _LANES = 16
 

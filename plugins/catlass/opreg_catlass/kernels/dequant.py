@@ -7,30 +7,19 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from opreg_ascend.scales import unpacked_scale
 from opreg_catlass.kernels import groups
 from opreg_catlass.kernels.operands import FLOATS, expect_matrices, logical_pair, product_size
 from opreg_core import ArgumentError
 from opreg_core.maths.checks import expect_choice, expect_device, expect_dtype, expect_rank, expect_shape
 from opreg_core.maths.matmul import int8_matmul
-
-
-def scaled_product(a: Tensor, b: Tensor, scale: Tensor, token_scale: Tensor) -> Tensor:
-    return (
-        int8_matmul(a, b, torch.float32)
-        .mul_(scale.reshape(-1).float())
-        .mul_(token_scale.reshape(-1, 1).float())
-    )
+from opreg_core.maths.quantise import scaled_product
 
 
 def expect_packed_scale(name: str, scale: Tensor, columns: int, device: torch.device) -> None:
     expect_shape(name, scale, (columns,))
     expect_dtype(name, scale, torch.int64, torch.uint64)
     expect_device(device, **{name: scale})
-
-
-def unpacked_scale(scale: Tensor) -> Tensor:
-    """The float32 values whose bits are the low halves of 64-bit integers."""
-    return scale.view(torch.int64).to(torch.int32).view(torch.float32)
 
 
 def _check_dtypes(

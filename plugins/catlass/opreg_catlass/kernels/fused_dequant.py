@@ -7,12 +7,13 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from opreg_catlass.kernels.mx_formats import cdiv, split_blocks
-from opreg_catlass.kernels.mx_operands import expect_flat, slices
+from opreg_catlass.kernels.mx_operands import expect_flat
 from opreg_catlass.kernels.operands import FLOATS, expect_matrices, logical_pair, product_size
 from opreg_core import ArgumentError
 from opreg_core.maths.checks import expect_choice, expect_dtype
 from opreg_core.maths.matmul import int8_matmul
+from opreg_core.maths.mx import cdiv, split_blocks
+from opreg_core.maths.mx_matmul import slices
 
 _BLOCK = 128
 # Every block of K passes over a tile of the result, which should therefore stay in the cache.

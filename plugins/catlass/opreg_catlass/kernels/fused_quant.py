@@ -5,7 +5,12 @@ from __future__ import annotations
 import torch
 from torch import Tensor
 
-from opreg_catlass.kernels.mx_formats import (
+from opreg_catlass.kernels.mx_operands import expect_flat, expect_packed_weight, expect_scales
+from opreg_catlass.kernels.operands import FLOATS
+from opreg_core import ArgumentError
+from opreg_core.maths.checks import expect_device, expect_dtype, expect_rank, expect_shape
+from opreg_core.maths.matmul import widened_matmul
+from opreg_core.maths.mx import (
     BLOCK,
     FP4_EMAX,
     cdiv,
@@ -16,19 +21,7 @@ from opreg_catlass.kernels.mx_formats import (
     round_to_fp4_,
     split_blocks,
 )
-from opreg_catlass.kernels.mx_operands import (
-    MxMatrix,
-    expect_flat,
-    expect_packed_weight,
-    expect_scales,
-    row_tiles,
-    scale_shape,
-    slices,
-)
-from opreg_catlass.kernels.operands import FLOATS
-from opreg_core import ArgumentError
-from opreg_core.maths.checks import expect_device, expect_dtype, expect_rank, expect_shape
-from opreg_core.maths.matmul import widened_matmul
+from opreg_core.maths.mx_matmul import MxMatrix, row_tiles, scale_shape, slices
 
 _COARSE_BLOCK = 512
 _SMALLEST_NORMAL = 2.0**-126

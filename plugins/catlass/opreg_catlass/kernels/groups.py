@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from itertools import accumulate, pairwise
+from itertools import pairwise
 from typing import Any
 
 import torch
@@ -12,26 +12,9 @@ from torch import Tensor
 from opreg_catlass.kernels.operands import expect_matrices, logical_pair, product_size
 from opreg_core import ArgumentError
 from opreg_core.maths.checks import expect_rank, expect_shape
+from opreg_core.maths.groups import group_edges, row_groups
 
 Shape = tuple[int, int, int]
-
-
-def group_edges(
-    name: str, group_list: Tensor, size: int, axis: str = "M", *, running: bool = False
-) -> list[int]:
-    """Where each group starts along `axis`, and where the last one ends, from sizes or running totals."""
-    values = group_list.tolist()
-    edges = [0, *(values if running else accumulate(values))]
-    for group, (start, stop) in enumerate(pairwise(edges)):
-        if stop < start:
-            expected = "hold running totals that never decrease" if running else "hold no negative size"
-            raise ArgumentError(name, expected, f"{values[group]} at [{group}]")
-    if edges[-1] > size:
-        kind = "running totals" if running else "sizes"
-        raise ArgumentError(
-            name, f"hold {kind} that cover at most {axis} = {size}", f"a total of {edges[-1]}"
-        )
-    return edges
 
 
 def clear_after(out: Tensor, used: int) -> Tensor:
@@ -56,10 +39,8 @@ def split_m(
     """The index, rows and operands of each group that has rows. Rows of `out` in no group become zeros."""
     a, b = logical_pair(mat1, mat2, *flags)
     edges = group_edges("groupList", group_list, a.shape[0], running=True)
-    for group, (start, end) in enumerate(pairwise(edges)):
-        if start < end:
-            yield group, slice(start, end), a[start:end], b[group]
-    out[edges[-1] :] = 0
+    for group, rows in row_groups(edges, out):
+        yield group, rows, a[rows], b[group]
 
 
 def check_k_split(mat1: Tensor, mat2: Tensor, group_list: Tensor, *flags: bool, packed: bool) -> Shape:

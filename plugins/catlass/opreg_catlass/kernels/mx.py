@@ -7,18 +7,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from opreg_catlass.kernels.mx_operands import (
-    MxMatrix,
-    expect_fp4,
-    expect_fp8,
-    expect_packed_weight,
-    expect_scales,
-    multiply,
-    multiply_stacks,
-    scale_shape,
-)
+from opreg_catlass.kernels.mx_operands import expect_fp4, expect_fp8, expect_packed_weight, expect_scales
 from opreg_catlass.kernels.operands import expect_matrices, product_size
 from opreg_core.maths.checks import expect_choice, expect_dtype, expect_rank, expect_shape
+from opreg_core.maths.mx_matmul import MxMatrix, multiply, multiply_stacks, scale_shape
 
 
 def scaled_size(

@@ -13,10 +13,10 @@ from torch.nn.functional import pad
 
 from opreg_catlass.kernels.attention import Call, masked_batch, masked_on_npu
 from opreg_catlass.kernels.attention_batch import expect_dense_mask
-from opreg_catlass.kernels.mx_formats import BLOCK, cdiv, decode_fp8, decode_scales, encode_fp8, scale_blocks_
 from opreg_catlass.kernels.mx_operands import expect_flat, expect_scales
 from opreg_core import ArgumentError
 from opreg_core.maths.attention import Span, attend
+from opreg_core.maths.mx import BLOCK, cdiv, decode_fp8, decode_scales, encode_fp8, scale_blocks_
 
 _KEY_TILE = 128
 _PAIR = 2 * BLOCK

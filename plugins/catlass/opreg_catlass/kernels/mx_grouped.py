@@ -2,31 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from itertools import pairwise
+from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch.nn.functional import silu
 
-from opreg_catlass.kernels.groups import clear_after, group_edges
+from opreg_catlass.kernels.groups import clear_after
 from opreg_catlass.kernels.mx import a8w4_size, operands, scaled_size
-from opreg_catlass.kernels.mx_formats import BLOCK, FP8_EMAX, cdiv, encode_fp8, is_fp4, normalise_blocks
-from opreg_catlass.kernels.mx_operands import MxMatrix, expect_fp4, expect_fp8, multiply, slices
+from opreg_catlass.kernels.mx_operands import expect_fp4, expect_fp8
 from opreg_core import ArgumentError
 from opreg_core.maths.checks import expect_device, expect_dtype, expect_rank, expect_shape
+from opreg_core.maths.groups import group_edges
+from opreg_core.maths.mx import BLOCK, FP8_EMAX, cdiv, encode_fp8, is_fp4, normalise_blocks
+from opreg_core.maths.mx_matmul import MxMatrix, multiply_groups, slices
 
 _SWIGLU_GROUPS = 1024
 _SWIGLU_ELEMENTS = 1 << 19
-
-
-def multiply_groups(left: MxMatrix, weights: MxMatrix, edges: Sequence[int], out: Tensor) -> Tensor:
-    for group, (start, stop) in enumerate(pairwise(edges)):
-        if start < stop:
-            multiply(left, weights[group], out, start, stop)
-    out[edges[-1] :] = 0
-    return out
 
 
 def grouped_size(mat1: Tensor, mat2: Tensor, name: str, group_list: Tensor, *rest: Any) -> tuple[int, int]:

@@ -9,12 +9,13 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from opreg_catlass.kernels.groups import group_edges
 from opreg_catlass.kernels.mx import operands
 from opreg_catlass.kernels.mx_grouped import grouped_size
-from opreg_catlass.kernels.mx_operands import expect_fp8, row_tiles
+from opreg_catlass.kernels.mx_operands import expect_fp8
 from opreg_core import ArgumentError
 from opreg_core.maths.checks import expect_device, expect_dtype, expect_shape
+from opreg_core.maths.groups import group_edges
+from opreg_core.maths.mx_matmul import row_tiles
 
 
 class _Call(NamedTuple):

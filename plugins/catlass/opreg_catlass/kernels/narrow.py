@@ -8,8 +8,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from opreg_catlass.kernels.dequant import expect_packed_scale, scaled_product, unpacked_scale
-from opreg_catlass.kernels.mx_formats import e4m3_over_256
+from opreg_ascend.scales import unpacked_scale
+from opreg_catlass.kernels.dequant import expect_packed_scale
 from opreg_catlass.kernels.operands import (
     FLOATS,
     expect_matrices,
@@ -23,6 +23,8 @@ from opreg_core import ArgumentError
 from opreg_core.maths import nz
 from opreg_core.maths.checks import expect_choice, expect_device, expect_dtype, expect_shape
 from opreg_core.maths.matmul import int8_matmul, widened_matmul
+from opreg_core.maths.mx import e4m3_over_256
+from opreg_core.maths.quantise import scaled_product, unpack_int4
 
 _W4A8_FACTOR = 1.5  # fixed in the vendor's kernel
 _INT4_STRIP = 64
@@ -36,11 +38,6 @@ def _check_operands(
     expect_dtype("mat1", mat1, *first)
     expect_dtype("mat2", mat2, *second)
     expect_device(mat1.device, mat2=mat2)
-
-
-def _int4_values(packed: Tensor) -> Tensor:
-    """Each byte's two signed nibbles, the low one first."""
-    return torch.stack((packed << 4, packed), dim=-1).flatten(-2) >> 4
 
 
 def w8a16_meta(mat1: Tensor, mat2: Tensor, out_dtype: torch.dtype, *flags: bool) -> Tensor:
@@ -68,7 +65,7 @@ def w4a8_meta(
 def w4a8(mat1: Tensor, mat2: Tensor, out_dtype: torch.dtype, *flags: bool) -> Tensor:
     out = w4a8_meta(mat1, mat2, out_dtype, *flags)
     a, b = logical_pair(mat1, mat2, *flags)
-    return out.copy_(int8_matmul(a, _int4_values(b), torch.float32).mul_(_W4A8_FACTOR))
+    return out.copy_(int8_matmul(a, unpack_int4(b), torch.float32).mul_(_W4A8_FACTOR))
 
 
 def fp8_meta(mat1: Tensor, mat2: Tensor, out_dtype: torch.dtype, *flags: bool) -> Tensor:
@@ -115,8 +112,8 @@ def w4a4(mat1: Tensor, mat2: Tensor, scale: Tensor, token_scale: Tensor, *rest: 
     out, trans_b = w4a4_meta(mat1, mat2, scale, token_scale, *rest), rest[-1]
     stored = mat2.reshape(out.shape[1], mat1.shape[1]) if trans_b else mat2
     # A strip of 64 nibbles is one of 32 bytes, so the layout can be undone before unpacking.
-    b = logical(_int4_values(logical(stored, False, nz=True)), trans_b)
-    return out.copy_(scaled_product(_int4_values(mat1), b, unpacked_scale(scale), token_scale))
+    b = logical(unpack_int4(logical(stored, False, nz=True)), trans_b)
+    return out.copy_(scaled_product(unpack_int4(mat1), b, unpacked_scale(scale), token_scale))
 
 
 def sparse_meta(

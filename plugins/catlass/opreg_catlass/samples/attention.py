@@ -7,9 +7,9 @@ from collections.abc import Iterator, Sequence
 import torch
 from torch import Tensor
 
-from opreg_catlass.kernels.mx_formats import cdiv
 from opreg_catlass.samples.mx import MxDraws
 from opreg_core import Sample
+from opreg_core.maths.mx import cdiv
 
 _HEADS = ("TND", 4, 2)
 

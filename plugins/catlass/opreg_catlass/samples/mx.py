@@ -8,9 +8,9 @@ from itertools import product
 import torch
 from torch import Tensor
 
-from opreg_catlass.kernels.mx_operands import scale_shape
 from opreg_catlass.samples.draws import Draws
 from opreg_core import Sample
+from opreg_core.maths.mx_matmul import scale_shape
 
 _E4M3, _E5M2 = torch.float8_e4m3fn, torch.float8_e5m2
 

@@ -22,11 +22,12 @@ _FP4_VALUES = [sign * size for sign in (1.0, -1.0) for size in (0, 0.5, 1, 1.5, 
 
 
 def cdiv(count: int, size: int) -> int:
+    """Divide, rounding up."""
     return (count + size - 1) // size
 
 
 def is_fp4(tensor: Tensor) -> bool:
-    # By name, because torch 2.7 lacks the dtype.
+    """Whether it holds pairs of e2m1 codes. By name, because torch 2.7 lacks the dtype."""
     return str(tensor.dtype) == "torch.float4_e2m1fn_x2"
 
 
