@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from itertools import islice
 from typing import TypeAlias
 
 import torch
@@ -47,12 +48,7 @@ class PageTable:
             room = f"{width} blocks of {self.page_size} tokens"
             raise ArgumentError(names[1], f"fit in a row of {names[0]} ({room})", f"a length of {longest}")
         self.table = table
-        used = self.pages_for(longest)
-        # Slicing costs more than reading a small table whole.
-        entries = (table if rows * width <= 128 else table[: len(lengths), :used]).tolist()
-        self.ids: tuple[tuple[int, ...], ...] = tuple(
-            [tuple(row[: self.pages_for(length)]) for row, length in zip(entries, lengths, strict=False)]
-        )
+        self.ids = _leading_entries(table, [self.pages_for(length) for length in lengths])
         for number, ids in enumerate(self.ids):
             if ids and (min(ids) < 0 or max(ids) >= page_count):
                 column = next(column for column, page in enumerate(ids) if not 0 <= page < page_count)
@@ -61,6 +57,21 @@ class PageTable:
 
     def pages_for(self, length: int) -> int:
         return length and -(-length // self.page_size)
+
+
+def _leading_entries(table: Tensor, counts: list[int]) -> tuple[tuple[int, ...], ...]:
+    """The first `counts[i]` entries of each row, at a cost that follows their number."""
+    # Slicing costs more than reading a small table whole, and picking entries more than a few spare ones.
+    if table.numel() > 128:
+        widest, total = max(counts, default=0), sum(counts)
+        if len(counts) * widest > 2 * total + 2048:
+            repeats = torch.tensor(counts, device=table.device)
+            rows = torch.repeat_interleave(repeats, output_size=total)
+            columns = torch.arange(total, device=table.device) - (repeats.cumsum(0) - repeats)[rows]
+            entries = iter(table[rows, columns].tolist())
+            return tuple([tuple(islice(entries, count)) for count in counts])
+        table = table[: len(counts), :widest]
+    return tuple([tuple(row[:count]) for row, count in zip(table.tolist(), counts, strict=False)])
 
 
 class Paged:
