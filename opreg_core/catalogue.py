@@ -13,6 +13,7 @@ from typing import Any, Generic, TypeVar
 from opreg_core._internal.plugins import Plugin, PluginFault
 from opreg_core.declarations import (
     Backend,
+    Check,
     Command,
     Converter,
     Cure,
@@ -123,8 +124,12 @@ class Catalogue:
         self._attach_kernels_and_metas()
 
     def declared(self, kind: type[T]) -> list[Owned[T]]:
-        """Every working plugin's declarations of one kind."""
-        return [Owned(plugin, item) for plugin in self._loaded for item in plugin.declares[kind]]
+        """Every working plugin's declarations of one kind. Equal cures and checks count once."""
+        found = [Owned(plugin, item) for plugin in self._loaded for item in plugin.declares[kind]]
+        if kind in (Cure, Check):
+            items = [owned.declaration for owned in found]
+            return [owned for index, owned in enumerate(found) if owned.declaration not in items[:index]]
+        return found
 
     def providers(self) -> set[str]:
         kernels = {kernel.provider for plugin in self._loaded for kernel in plugin.declares[Kernel]}

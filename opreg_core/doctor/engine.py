@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from opreg_core.declarations import Finding
 from opreg_core.doctor import basics, probes
-from opreg_core.doctor.plugin_exams import installed_plugins, register_together
+from opreg_core.doctor.plugin_exams import CheckName, installed_plugins, register_together
 from opreg_core.doctor.processes import TIME_LIMIT, Session, session
 from opreg_core.doctor.redaction import redact
 from opreg_core.errors import chain_text
@@ -17,7 +17,7 @@ _LONGEST_TEXT = 2000
 
 @dataclass(frozen=True)
 class Section:
-    """One check's findings. `plugin` is None for opreg's own checks."""
+    """The findings of a plugin's checks of one name. `plugin` is None for opreg's own checks."""
 
     name: str
     plugin: str | None
@@ -38,19 +38,16 @@ class Report:
 
 def examine(time_limit: float = TIME_LIMIT, on_step: Callable[[str], object] = lambda step: None) -> Report:
     """Check the whole install. `time_limit` is for each child process; `on_step` hears what is being checked."""
-    sections = []
+    sections: dict[tuple[str, str | None], list[Finding]] = {}
     seen: set[tuple[str, str]] = set()
     with session(time_limit) as run:
         for name, plugin, findings in _run_checks(run, on_step):
-            fresh = []
             for finding in map(_printable, findings):
                 # Plugins that stand on one library each report its failure; once is enough.
                 if finding.level == "ok" or (finding.level, finding.text) not in seen:
-                    fresh.append(finding)
+                    sections.setdefault((redact(name), plugin and redact(plugin)), []).append(finding)
                 seen.add((finding.level, finding.text))
-            if fresh:
-                sections.append(Section(redact(name), plugin and redact(plugin), tuple(fresh)))
-    return Report(tuple(sections))
+    return Report(tuple(Section(*owner, tuple(findings)) for owner, findings in sections.items()))
 
 
 def _run_checks(
@@ -66,7 +63,7 @@ def _run_checks(
     for exam in exams:
         on_step(f"plugin {redact(exam.plugin.name)}")
         exam.examine()
-        run.cures += exam.cures
+        run.cures += [cure for cure in exam.cures if cure not in run.cures]
     on_step("torch")
     yield "torch", None, basics.check_torch()
 
@@ -77,9 +74,10 @@ def _run_checks(
     names = {name for exam in exams for name in (exam.plugin.name, exam.plugin.distribution) if name}
     yield "Variables", None, basics.check_variables(names, providers)
 
+    ran: set[CheckName] = set()
     for exam in exams:
         on_step(f"what {redact(exam.plugin.name)} needs")
-        for name, findings in exam.run_checks():
+        for name, findings in exam.run_checks(ran):
             yield name, exam.plugin.name, findings
 
 

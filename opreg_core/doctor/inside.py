@@ -51,15 +51,19 @@ def plugin_facts(position: int) -> Facts:
     yield {
         "fault": _fault(plugin),
         "imports_torch": "torch" in sys.modules,
-        "checks": [check.name for check in plugin.declares[Check]],
+        "checks": [
+            [check.name, check.target if isinstance(check.target, str) else None]
+            for check in plugin.declares[Check]
+        ],
         "cures": [asdict(cure) for cure in plugin.declares[Cure]],
     }
 
 
-def run_checks(position: int, first: int) -> Iterator[dict[str, Any] | None]:
+def run_checks(position: int, indices: list[int]) -> Iterator[dict[str, Any] | None]:
     """Each check's findings, and None after each check."""
     levels = get_args(get_type_hints(Finding)["level"])
-    for check in _collect(position).declares[Check][first:]:
+    checks = _collect(position).declares[Check]
+    for check in (checks[index] for index in indices if index < len(checks)):
         for finding in resolve(check.target, role=f"the check {check.name!r}")() or ():
             if not isinstance(finding, Finding) or finding.level not in levels:
                 raise TypeError(f"a check must yield Findings of level {', '.join(levels)}; got {finding!r}")

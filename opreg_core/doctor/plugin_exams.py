@@ -15,6 +15,9 @@ from opreg_core.doctor.system import pip_line
 
 _INSIDE = "opreg_core.doctor.inside"
 
+# A check's name and, if it is a string, its target.
+CheckName = tuple[str, str | None]
+
 
 @dataclass
 class PluginExam:
@@ -24,7 +27,7 @@ class PluginExam:
     position: int
     fault: Finding | None = None
     remarks: list[Finding] = field(default_factory=list)
-    checks: list[str] = field(default_factory=list)
+    checks: list[CheckName] = field(default_factory=list)
     cures: list[Cure] = field(default_factory=list)
 
     @property
@@ -60,7 +63,8 @@ class PluginExam:
         if outcome.failure or facts["fault"]:
             self.fail(outcome.failure or f"fails: {facts['fault']}")
             return
-        self.checks, self.cures = facts["checks"], [Cure(**cure) for cure in facts["cures"]]
+        self.checks = [(name, target) for name, target in facts["checks"]]
+        self.cures = [Cure(**cure) for cure in facts["cures"]]
         cure = f"Tell its authors. To go on without it, run: {self.skip_line}"
         if facts["imports_torch"]:
             text = f"{self.plugin.name} imports torch as it loads, which slows every opreg command."
@@ -76,24 +80,25 @@ class PluginExam:
             ]
         return [self.fault or Finding("ok", f"{self.label} loads."), *self.remarks]
 
-    def run_checks(self) -> Iterator[tuple[str, list[Finding]]]:
-        """One child runs them all. Where a check takes it down, a new child goes on with the next."""
-        done = 0
-        while done < len(self.checks):
-            outcome = run_in_child(f"{_INSIDE}:run_checks", self.position, done, env=self.alone)
+    def run_checks(self, ran: set[CheckName]) -> Iterator[tuple[str, list[Finding]]]:
+        """One child runs all that no plugin `ran` yet. Where a check takes it down, a new one goes on."""
+        waiting = [index for index, check in enumerate(self.checks) if check not in ran]
+        ran.update((name, target) for name, target in self.checks if target)
+        while waiting:
+            outcome = run_in_child(f"{_INSIDE}:run_checks", self.position, waiting, env=self.alone)
             found: list[Finding] = []
             for value in outcome.values:
                 if value is not None:
                     found.append(Finding(**value))
-                elif done < len(self.checks):
-                    yield self.checks[done], found
-                    done, found = done + 1, []
-            if done < len(self.checks):
+                else:
+                    yield self.checks[waiting.pop(0)][0], found
+                    found = []
+            if waiting:
+                name, _ = self.checks[waiting.pop(0)]
                 cure = f"Tell the authors of {self.plugin.distribution}. To skip it, run: {self.skip_line}"
                 failure = outcome.failure or "is gone when the plugin loads again."
-                text = f"The check {self.checks[done]!r} of {self.plugin.name} {failure}"
-                yield self.checks[done], [*found, Finding("error", text, cure)]
-                done += 1
+                text = f"The check {name!r} of {self.plugin.name} {failure}"
+                yield name, [*found, Finding("error", text, cure)]
 
 
 def installed_plugins() -> list[PluginExam]:

@@ -4,15 +4,15 @@ from __future__ import annotations
 
 from dataclasses import replace
 
+from opreg_ascend.cures import CURES
 from opreg_atb.attention import declarations as attention
 from opreg_atb.cache import declarations as cache
-from opreg_atb.doctor import CHECKS
 from opreg_atb.linear import declarations as linear
 from opreg_atb.mla import declarations as mla
 from opreg_atb.quant import declarations as quant
 from opreg_atb.rotary import declarations as rotary
 from opreg_atb.routing import declarations as routing
-from opreg_atb.vendor import CURES, OPS_WITH_METAS, VENDORS
+from opreg_atb.vendor import CHECKS, OPS_WITH_METAS, VENDORS
 from opreg_core import Check, Cure, Kernel, Meta, Op, Vendor, hookimpl
 
 _FAMILIES = (attention, cache, linear, mla, quant, rotary, routing)

@@ -9,17 +9,18 @@ from types import SimpleNamespace
 
 import pytest
 
-from opreg_atb.doctor import devices, runtime, toolkits, versions
-from opreg_atb.doctor.machine import Machine
-from opreg_atb.vendor import CURES
+from opreg_ascend.checks import cann, devices, runtime, versions
+from opreg_ascend.checks.machine import Machine
+from opreg_ascend.cures import CURES
+from opreg_atb import doctor
 from opreg_core.doctor import probes
 from opreg_core.doctor.processes import session
 from support.doctor import add_package, doctor_findings, levels, the, write
 
 FILE_CHECKS = (
     runtime.check_presence,
-    toolkits.check_cann,
-    toolkits.check_nnal,
+    cann.check_cann,
+    doctor.check_nnal,
     devices.check_devices,
     versions.check_versions,
 )
@@ -35,9 +36,10 @@ def bare(tmp_path, monkeypatch):
     monkeypatch.syspath_prepend(site)
     monkeypatch.setenv("HOME", str(root / "home"))
     monkeypatch.setattr(probes, "torch_facts", lambda: probes.TorchFacts("2.9.0+cpu", True, None, []))
-    monkeypatch.setattr(
-        toolkits, "has_library", lambda name: any((path / name).is_file() for path in toolkits.loader_path())
-    )
+    for module in (cann, doctor):
+        monkeypatch.setattr(
+            module, "has_library", lambda name: any((path / name).is_file() for path in doctor.loader_path())
+        )
     machine = Machine(root)
     return SimpleNamespace(
         machine=machine,
@@ -52,7 +54,7 @@ def tree(bare, monkeypatch):
     ascend = bare.machine.system_folder
     bare.cann, bare.atb = ascend / "ascend-toolkit/latest", ascend / "nnal/atb"
     bare.info = write(bare.cann / "aarch64-linux/ascend_toolkit_install.info", "version=8.5.0\r\n")
-    for name in ("runtime/x", "compiler/x", "opp/x", *(f"lib64/{name}" for name in toolkits.CANN_LIBRARIES)):
+    for name in ("runtime/x", "compiler/x", "opp/x", *(f"lib64/{name}" for name in cann.CANN_LIBRARIES)):
         write(bare.cann / name)
     for abi in (0, 1):
         write(bare.atb / f"8.5.0/atb/cxx_abi_{abi}/lib/libatb.so")
@@ -235,7 +237,7 @@ def test_devices_are_counted_by_chip(tree, monkeypatch):
     npu = "class npu:\n    device_count = lambda: 2\n    get_device_name = lambda index: 'Ascend910B4'"
     write(tree.torch_npu / "__init__.py", npu)
     monkeypatch.setenv("OPREG_PLUGINS", "atb")
-    found = list(runtime.check_loading(tree.machine))
+    found = [*runtime.check_loading(tree.machine), *doctor.check_library(tree.machine)]
     the(found, "ok", "sees 2 x Ascend910B4")
     assert the(found, "error", "brings no ATB library").cure.endswith("-U torch-npu")
 
@@ -271,7 +273,7 @@ def test_the_real_wheel_with_a_broken_nnal(
         monkeypatch.setattr(probes, "torch_facts", lambda: probes.TorchFacts("", True, None, ["torch_npu"]))
         with session() as run:
             run.cures += CURES
-            found = list(runtime.check_loading())
+            found = list(doctor.check_library())
     library = the(found, "error", error)
     assert f"Cause: {cause}" in library.text
     assert library.cure.endswith("run: source /usr/local/Ascend/nnal/atb/set_env.sh --cxx_abi=1")
@@ -288,5 +290,5 @@ def test_the_real_wheel_whole(torch_npu_install, tmp_path):
 
 def test_the_troubleshooting_page_has_the_version_table(pytestconfig):
     page = (pytestconfig.rootpath / "docs/troubleshooting.md").read_text(encoding="utf-8")
-    for cann, releases in versions.TORCH_NPU_FOR_CANN.items():
-        assert f"| {cann} | {', '.join(releases)} |" in page
+    for version, releases in versions.TORCH_NPU_FOR_CANN.items():
+        assert f"| {version} | {', '.join(releases)} |" in page

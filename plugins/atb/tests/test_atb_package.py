@@ -58,7 +58,7 @@ def test_first_use_inside_a_trace_and_compiling_every_function():
     run_python("""
         import sys
         import opreg_atb
-        from opreg_atb import chips
+        from opreg_atb import plugin
 
         assert "npu_ring_mla" in dir(opreg_atb) and not hasattr(opreg_atb, "npu_ring")
         assert "torch" not in sys.modules

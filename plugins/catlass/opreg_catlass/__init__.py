@@ -9,10 +9,10 @@ from __future__ import annotations
 from typing import Any
 
 from opreg_catlass import ops, vendor
-from opreg_catlass.chips import get_npu_arch as get_npu_arch
 from opreg_catlass.jit import clear_jit_cache as clear_jit_cache
 from opreg_catlass.jit import enable_mssanitizer as enable_mssanitizer
 from opreg_catlass.ops.ascend950_matmul_evg import EvgPostprocessMode as EvgPostprocessMode
+from opreg_catlass.vendor import get_npu_arch as get_npu_arch
 from opreg_core.surface import Surface
 
 # What the functions' bodies and signatures may use, a wrapper's signature included.

@@ -5,10 +5,10 @@ import torch
 from torch import Tensor
 
 from opreg_catlass import ops as ops
-from opreg_catlass.chips import get_npu_arch as get_npu_arch
 from opreg_catlass.jit import clear_jit_cache as clear_jit_cache
 from opreg_catlass.jit import enable_mssanitizer as enable_mssanitizer
 from opreg_catlass.ops.ascend950_matmul_evg import EvgPostprocessMode as EvgPostprocessMode
+from opreg_catlass.vendor import get_npu_arch as get_npu_arch
 
 __version__: str
 __catlass_version__: str | None

@@ -15,8 +15,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from opreg_ascend.chips import current_chip
 from opreg_catlass import vendor
-from opreg_catlass.chips import chip_name
 from opreg_catlass.declarations import ROWS
 from opreg_catlass.rows import Row
 from opreg_core import Factory, Kernel, Limit, Meta, Op, hookimpl, services
@@ -77,7 +77,7 @@ class _Guard:
         return self._around(self._delegate, *args) if self._around else self._delegate(*args)
 
     def _delegate(self, *args: Any) -> Any:
-        name, chip = self._row.op_name, chip_name()
+        name, chip = self._row.op_name, current_chip()
         broken = services.refusals(name, chip, args)
         if any(operand.numel() == 0 for operand in args[:2]):
             broken.append(_NOT_EMPTY)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from opreg_ascend import checks, cures
 from opreg_catlass.declarations import ROWS
 from opreg_catlass.vendor import CURES, GUARD, VENDOR
 from opreg_core import Check, Cure, Kernel, Meta, Op, Vendor, hookimpl
@@ -29,11 +30,9 @@ def opreg_vendors() -> list[Vendor]:
 
 @hookimpl
 def opreg_cures() -> tuple[Cure, ...]:
-    return CURES
+    return (*cures.CURES, *CURES)
 
 
 @hookimpl
 def opreg_checks() -> tuple[Check, ...]:
-    from opreg_catlass.doctor import CHECKS
-
-    return CHECKS
+    return (*checks.CHECKS, Check("CATLASS", "opreg_catlass.doctor:check_catlass"))

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from opreg_catlass.chips import BUILT_FOR
+from opreg_catlass.vendor import BUILT_FOR
 from opreg_core import Limit, Op, Target, TorchNeed
 
 FMT = "bool transA=False, bool transB=False, bool formatA=False, bool formatB=False"

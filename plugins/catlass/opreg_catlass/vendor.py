@@ -12,12 +12,20 @@ from pathlib import Path
 from queue import SimpleQueue
 from typing import Any
 
-from opreg_catlass.chips import get_npu_arch
-from opreg_core import Cure, OpregError, Vendor, services
+from opreg_ascend import chips
+from opreg_ascend.vendors import import_torch_npu
+from opreg_core import Cure, Limit, OpregError, Vendor, services
 
 MODULE = "torch_catlass"
 PROVIDER = "vendor"
 VERSION_ATTRIBUTES = ("__catlass_version__", "__catlass_tag__", "__catlass_commit__")
+BUILT_FOR = {
+    arch: Limit(
+        f"the chip has architecture {arch} (Ascend {' and '.join(one.name for one in series)})",
+        unless_on=chips.architecture_globs(arch),
+    )
+    for arch, series in chips.ARCHITECTURES.items()
+}
 
 _BUILD = "Build torch-catlass from the CATLASS sources, for this chip, CANN and torch, and install it."
 
@@ -80,6 +88,25 @@ def load() -> None:
         if cause := _cause_of(error):
             raise OpregError(cause) from error
         raise
+
+
+def get_npu_arch() -> int:
+    """The current NPU's architecture: 2201 (Ascend 910B and 910_93) or 3510 (Ascend 950).
+
+    Raises a `RuntimeError` for any other chip, and where there is no NPU.
+    """
+    try:
+        npu = import_torch_npu().npu
+    except (ImportError, OSError) as error:
+        raise OpregError(
+            f"CATLASS needs torch_npu to find an NPU, but it cannot be imported: {error}"
+        ) from error
+    if npu.device_count() <= 0:
+        raise OpregError("CATLASS found no NPU: torch_npu reports no device")
+    chip = chips.current_chip()
+    if (arch := chips.architecture_of(chip)) is None:
+        raise OpregError(f"CATLASS does not support the chip {chip!r}, only Ascend 910B, 910_93 and 950")
+    return arch
 
 
 def has_kernels() -> bool:

@@ -5,7 +5,7 @@ import shutil
 
 import pytest
 
-from opreg_catlass import doctor_checks as checks
+from opreg_catlass import doctor as checks
 from opreg_catlass.vendor import CURES
 from opreg_core.doctor.processes import session
 from support.doctor import FAKE_TORCH, add_package, levels, the, write

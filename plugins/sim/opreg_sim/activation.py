@@ -7,9 +7,10 @@ import sys
 import threading
 from importlib import import_module
 
+from opreg_ascend.chips import DEFAULT_CHIP
 from opreg_core import ensure_registered
-from opreg_sim.chips import DEFAULT_CHIP, Settings, chip_name
 from opreg_sim.errors import SimulatorError
+from opreg_sim.settings import Settings, chip_name
 
 AUTOLOAD = "TORCH_DEVICE_BACKEND_AUTOLOAD"
 # How `opreg simulate` tells its processes what to simulate.

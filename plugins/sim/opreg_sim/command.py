@@ -9,9 +9,10 @@ from pathlib import Path
 
 import click
 
+from opreg_ascend.chips import DEFAULT_CHIP
 from opreg_sim.activation import AUTOLOAD, CHIP_VARIABLE, LIMITS_VARIABLE
-from opreg_sim.chips import DEFAULT_CHIP, chip_name
 from opreg_sim.errors import SimulatorError
+from opreg_sim.settings import chip_name
 
 _BOOTSTRAP = str(Path(__file__).with_name("bootstrap"))
 # Short options are Python's: click would find a -h in -mhttp.server.

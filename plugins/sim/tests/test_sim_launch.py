@@ -10,7 +10,7 @@ from click.testing import CliRunner
 from sim_support import needs_device, simulate
 
 from opreg_sim import SimulatorError, command
-from opreg_sim.chips import chip_name
+from opreg_sim.settings import chip_name
 from support.processes import run_python
 
 

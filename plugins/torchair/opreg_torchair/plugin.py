@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from opreg_core import Backend, Check, DeviceOverrides, Meta, hookimpl
-from opreg_torchair.doctor import CHECKS
+from opreg_ascend.checks import CHECKS
+from opreg_ascend.cures import CURES
+from opreg_core import Backend, Check, Cure, DeviceOverrides, Meta, hookimpl
 
 _BACKENDS = {
     "opreg": "Chooses per graph: the vendor's compiler for npu tensors, the portable path for others.",
@@ -48,4 +49,9 @@ def opreg_device_overrides() -> list[DeviceOverrides]:
 
 @hookimpl
 def opreg_checks() -> tuple[Check, ...]:
-    return CHECKS
+    return (*CHECKS, Check("TorchAir", "opreg_torchair.doctor:check_torchair"))
+
+
+@hookimpl
+def opreg_cures() -> tuple[Cure, ...]:
+    return CURES

@@ -8,9 +8,10 @@ from types import ModuleType
 import pytest
 import torch
 
+from opreg_ascend import vendors
 from opreg_core import fallback
 from opreg_core.errors import FallbackWarning
-from opreg_torchair import backend, entry_points, presence
+from opreg_torchair import backend, entry_points
 from support.processes import run_python
 
 pytestmark = pytest.mark.skipif(
@@ -23,9 +24,9 @@ X = torch.arange(4.0)
 @pytest.fixture(autouse=True)
 def fresh_process_state(monkeypatch):
     monkeypatch.setattr(fallback, "_reported", {})
-    presence._import_once.cache_clear()
+    vendors._import_once.cache_clear()
     yield
-    presence._import_once.cache_clear()
+    vendors._import_once.cache_clear()
 
 
 @pytest.fixture

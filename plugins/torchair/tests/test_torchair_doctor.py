@@ -3,7 +3,7 @@
 import pytest
 
 from opreg_core.doctor.processes import session
-from opreg_torchair.doctor_checks import check_backend_names, check_torchair
+from opreg_torchair.doctor import check_backend_names, check_torchair
 from support.doctor import FAKE_TORCH, add_package, levels, the, write
 
 

@@ -15,6 +15,7 @@ from torch._subclasses import FakeTensorMode
 
 import opreg
 import opreg_torchair
+from opreg_ascend import vendors
 from opreg_core import Converter, hookimpl
 from opreg_torchair import backend
 
@@ -247,12 +248,10 @@ def every_option():
 def torchair_captures_where_npugraph_ex_is_absent():
     import torchair
 
-    from opreg_torchair import presence
-
-    real = presence._import_once
+    real = vendors._import_once
     absent = ModuleNotFoundError(name="npugraph_ex")
     with mock.patch.object(
-        presence, "_import_once", lambda name: absent if name == "npugraph_ex" else real(name)
+        vendors, "_import_once", lambda name: absent if name == "npugraph_ex" else real(name)
     ):
         configs = configs_seen(torchair, {"options": every_option()}, {})
     return [

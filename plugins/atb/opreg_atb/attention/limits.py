@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from opreg_atb.chips import A2, ASCEND_950, INFERENCE
+from opreg_ascend.chips import A2, ASCEND_950, INFERENCE
 from opreg_atb.declaring import HALF, contiguous, on_host, typed
 from opreg_core import Limit
 from opreg_core.dtypes import dtype_name

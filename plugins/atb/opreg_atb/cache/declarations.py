@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from opreg_atb.chips import INFERENCE
+from opreg_ascend.chips import INFERENCE
 from opreg_atb.declaring import HALF, Family, contiguous, typed
 from opreg_core import Limit
 from opreg_core.dtypes import dtype_name

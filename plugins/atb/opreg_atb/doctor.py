@@ -1,4 +1,4 @@
-"""Checks the files and variables of CANN and of NNAL, which brings the ATB library."""
+"""Checks NNAL, which brings the ATB library, and that torch_npu loads that library."""
 
 from __future__ import annotations
 
@@ -7,54 +7,14 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from opreg_atb.doctor.machine import (
-    ATB_HOME,
-    CANN_HOME,
-    CANN_INFO,
-    OPP_PATH,
-    THIS_MACHINE,
-    Machine,
-    path_in,
-    wanted_abi,
-)
+from opreg_ascend.checks.machine import ATB_HOME, THIS_MACHINE, Machine, path_in, wanted_abi
+from opreg_ascend.checks.runtime import with_exact_cure
+from opreg_ascend.checks.versions import torch_npu_version
 from opreg_core import Finding
-from opreg_core.doctor.system import has_library, loader_path, matching, obstacle
+from opreg_core.doctor import probes
+from opreg_core.doctor.system import has_library, loader_path, matching, obstacle, pip_line
 
-CANN_LIBRARIES = ("libascendcl.so", "libhccl.so", "libge_runner.so", "libgraph.so")
 ATB_LIBRARY = "libatb.so"
-
-
-def check_cann(machine: Machine = THIS_MACHINE) -> Iterator[Finding]:
-    if not machine.has_ascend:
-        return
-    home, script = path_in(CANN_HOME), machine.cann_script
-    missing = ", ".join(name for name in CANN_LIBRARIES if not has_library(name))
-    if home is None:
-        if not missing:
-            text = f"CANN's libraries are on the loader path, but {CANN_HOME} is not set."
-            yield Finding("warning", text, machine.cann_cure())
-        elif script:
-            text = f"CANN is installed in {script.parent}, but not set up in this shell."
-            yield machine.fault(text, machine.cann_cure())
-        else:
-            text = f"CANN was not found: {CANN_HOME} is not set, and {_searched(machine)}."
-            yield machine.fault(text, machine.cann_cure())
-        return
-    if why := obstacle(home):
-        yield machine.fault(f"{CANN_HOME} names {home}, which {why}.", machine.cann_cure())
-        return
-    yield _cann_version(machine, home)
-    for part in ("runtime", "compiler"):
-        if why := obstacle(home / part):
-            text = f"CANN is incomplete: {home / part} {why}."
-            yield machine.fault(text, machine.cann_cure(reinstall=True))
-    if (opp := path_in(OPP_PATH)) is None:
-        yield machine.fault(f"{CANN_HOME} is set, but {OPP_PATH} is not.", machine.cann_cure())
-    elif why := obstacle(opp):
-        cure = machine.cann_cure(reinstall=obstacle(home / "opp") is not None)
-        yield machine.fault(f"{OPP_PATH} names {opp}, which {why}.", cure)
-    if missing:
-        yield machine.fault(f"The loader cannot find {missing}.", machine.cann_cure())
 
 
 def check_nnal(machine: Machine = THIS_MACHINE) -> Iterator[Finding]:
@@ -67,7 +27,7 @@ def check_nnal(machine: Machine = THIS_MACHINE) -> Iterator[Finding]:
         text = f"{ATB_LIBRARY} is on the loader path, but {ATB_HOME} is not set."
         yield Finding("warning", text, machine.nnal_cure())
     elif script is None:
-        text = f"NNAL was not found: {ATB_HOME} is not set, and {_searched(machine)}."
+        text = f"NNAL was not found: {ATB_HOME} is not set, and {machine.searched}."
         yield machine.fault(text, machine.nnal_cure())
     elif why := obstacle(script.parent / "latest"):
         text = f"NNAL is incomplete: {script.parent / 'latest'} {why}."
@@ -76,18 +36,32 @@ def check_nnal(machine: Machine = THIS_MACHINE) -> Iterator[Finding]:
         text = f"NNAL is installed in {script.parent}, but not set up in this shell."
         yield machine.fault(text, machine.nnal_cure())
     yield from _check_abi(machine, home)
+    yield from _check_version(machine)
 
 
-def _searched(machine: Machine) -> str:
-    return f"neither {machine.system_folder} nor ~/Ascend holds its set_env.sh"
+def check_library(machine: Machine = THIS_MACHINE) -> Iterator[Finding]:
+    if not machine.has_torch_npu or probes.import_failure("torch_npu", ""):
+        return
+    library = f"The ATB library of torch_npu {torch_npu_version() or '(unknown version)'}"
+    loaded = probes.load_vendor("atb")
+    newer = (
+        f"Move to a newer torch_npu, with its torch and CANN. Run: {pip_line('install', '-U', 'torch-npu')}"
+    )
+    if loaded.failure:
+        cure = newer if "brings no ATB library" in loaded.failure else machine.nnal_cure(reinstall=True)
+        yield with_exact_cure(probes.failure_finding(library, loaded.failure, cure), machine)
+    else:
+        yield from probes.vendor_findings(loaded, library, newer)
 
 
-def _cann_version(machine: Machine, home: Path) -> Finding:
-    if version := machine.cann_version:
-        return Finding("ok", f"CANN {version} in {home}")
-    info = machine.cann_info or home / "<arch>-linux" / CANN_INFO
-    why = obstacle(info) or "has no version= line"
-    return Finding("info", f"CANN in {home} has an unknown version: {info} {why}.")
+def _check_version(machine: Machine) -> Iterator[Finding]:
+    cann, nnal = machine.cann_version, machine.nnal_version
+    if not (cann and nnal):
+        return
+    if cann.lower() == nnal.lower():
+        yield Finding("ok", f"NNAL matches CANN {cann}.")
+    else:
+        yield Finding("warning", f"NNAL {nnal} differs from CANN {cann}.", machine.nnal_cure(reinstall=True))
 
 
 def _check_atb_home(machine: Machine, home: Path) -> Iterator[Finding]:

@@ -1,11 +1,11 @@
-"""Checks that torch, torch_npu, CANN and NNAL are releases that belong together."""
+"""Checks that torch, torch_npu and CANN are releases that belong together."""
 
 from __future__ import annotations
 
 import re
 from collections.abc import Iterator
 
-from opreg_atb.doctor.machine import THIS_MACHINE, Machine
+from opreg_ascend.checks.machine import THIS_MACHINE, Machine
 from opreg_core import Finding
 from opreg_core.doctor import probes
 from opreg_core.doctor.system import installed_version, package_folder, pip_line, read_setting
@@ -46,7 +46,7 @@ def matching_torch_cure(torch_npu: str) -> str:
 
 def check_versions(machine: Machine = THIS_MACHINE) -> Iterator[Finding]:
     torch, torch_npu = installed_version("torch"), torch_npu_version()
-    cann, nnal = machine.cann_version, machine.nnal_version
+    cann = machine.cann_version
     if torch and torch_npu:
         if base(torch) == base(torch_npu):
             yield Finding("ok", f"torch_npu {torch_npu} matches torch {torch}.")
@@ -60,13 +60,6 @@ def check_versions(machine: Machine = THIS_MACHINE) -> Iterator[Finding]:
         yield Finding("error", text, probes.cpu_build_cure())
     if torch_npu and cann:
         yield _pair(torch_npu.partition("+")[0], cann)
-    if cann and nnal:
-        if cann.lower() == nnal.lower():
-            yield Finding("ok", f"NNAL matches CANN {cann}.")
-        else:
-            yield Finding(
-                "warning", f"NNAL {nnal} differs from CANN {cann}.", machine.nnal_cure(reinstall=True)
-            )
 
 
 def _listed_for(cann: str | None) -> tuple[str, ...]:

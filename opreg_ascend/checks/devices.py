@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from opreg_atb.doctor.machine import THIS_MACHINE, Machine
+from opreg_ascend.checks.machine import THIS_MACHINE, Machine
 from opreg_core import Finding
 from opreg_core.doctor import probes
 from opreg_core.doctor.system import obstacle, read_setting

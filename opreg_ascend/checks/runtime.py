@@ -1,4 +1,4 @@
-"""Checks that torch_npu and its ATB library load, and says what will run."""
+"""Checks that torch_npu loads, and says what will run."""
 
 from __future__ import annotations
 
@@ -6,9 +6,9 @@ from collections.abc import Iterator
 from dataclasses import replace
 from importlib import import_module
 
-from opreg_atb.doctor.devices import DRIVER_CURE
-from opreg_atb.doctor.machine import THIS_MACHINE, Machine
-from opreg_atb.doctor.versions import base, matching_torch_cure, torch_npu_requirement, torch_npu_version
+from opreg_ascend.checks.devices import DRIVER_CURE
+from opreg_ascend.checks.machine import THIS_MACHINE, Machine
+from opreg_ascend.checks.versions import base, matching_torch_cure, torch_npu_requirement, torch_npu_version
 from opreg_core import Finding
 from opreg_core.doctor import probes
 from opreg_core.doctor.system import installed_version, pip_line
@@ -29,18 +29,9 @@ def check_loading(machine: Machine = THIS_MACHINE) -> Iterator[Finding]:
     requirement = torch_npu_requirement(machine)
     reinstall = f"Run: {pip_line('install', '--force-reinstall', '--no-deps', requirement)}"
     if failed := probes.import_failure("torch_npu", reinstall):
-        yield _with_exact_cure(failed, machine)
+        yield with_exact_cure(failed, machine)
         return
     yield Finding("ok", f"{name} imports.")
-    library, loaded = f"The ATB library of {name}", probes.load_vendor("atb")
-    newer = (
-        f"Move to a newer torch_npu, with its torch and CANN. Run: {pip_line('install', '-U', 'torch-npu')}"
-    )
-    if loaded.failure:
-        cure = newer if "brings no ATB library" in loaded.failure else machine.nnal_cure(reinstall=True)
-        yield _with_exact_cure(probes.failure_finding(library, loaded.failure, cure), machine)
-    else:
-        yield from probes.vendor_findings(loaded, library, newer)
     if machine.device_nodes:
         yield _devices()
 
@@ -62,7 +53,7 @@ def _devices() -> Finding:
     return Finding("ok", f"torch_npu sees {', '.join(counts)}.")
 
 
-def _with_exact_cure(finding: Finding, machine: Machine) -> Finding:
+def with_exact_cure(finding: Finding, machine: Machine) -> Finding:
     """A declared cure names the usual paths and versions. Put this machine's own in their place."""
     known = probes.diagnose(finding.text)
     cause = known.cause if known else ""

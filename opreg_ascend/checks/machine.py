@@ -103,6 +103,10 @@ class Machine:
         numbered = ((node.name.removeprefix("davinci"), node) for node in matching(self.root, "dev/davinci*"))
         return dict(sorted((int(number), node) for number, node in numbered if number.isdecimal()))
 
+    @property
+    def searched(self) -> str:
+        return f"neither {self.system_folder} nor ~/Ascend holds its set_env.sh"
+
     def fault(self, text: str, cure: str) -> Finding:
         """Without torch_npu nothing uses Ascend's software, so its faults stop nothing yet."""
         if UNREADABLE in text:
