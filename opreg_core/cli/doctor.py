@@ -82,7 +82,7 @@ def _progress() -> Iterator[Callable[[str], object]]:
         return
     from rich.text import Text
 
-    with output.console(stderr=True).status("Checking") as status:
+    with output.console(stderr=True).status("Checking", spinner="line") as status:
         yield lambda step: status.update(Text(f"Checking {step}"))
 
 

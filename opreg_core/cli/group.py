@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import click
@@ -34,8 +36,28 @@ def _from_plugins() -> dict[str, Command]:
     return {command.name: command for command in commands if command.name not in BUILT_IN}
 
 
+class _LiteralFormatter(click.HelpFormatter):
+    def getvalue(self) -> str:
+        return output.printable(super().getvalue())
+
+
 class LazyGroup(click.Group):
     """Built-in commands are found without loading a plugin, so `doctor` outlives one that crashes."""
+
+    def main(self, *args: Any, **kwargs: Any) -> Any:
+        # Set on the class, so that it also holds for the commands of plugins.
+        click.Context.formatter_class = _LiteralFormatter
+        usual, warnings.showwarning = warnings.showwarning, _show_warning
+        try:
+            with output.sturdy_streams():
+                return super().main(*args, **kwargs)
+        finally:
+            warnings.showwarning = usual
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        """`--help` and `--version` do their work here."""
+        with _plain_errors(ctx):
+            return super().parse_args(ctx, args)
 
     def list_commands(self, ctx: click.Context) -> list[str]:
         return [*BUILT_IN, *sorted(_from_plugins())]
@@ -68,22 +90,27 @@ class LazyGroup(click.Group):
                     formatter.write_dl([(name, command.help) for name, command in commands.items()])
 
     def invoke(self, ctx: click.Context) -> Any:
-        usual, warnings.showwarning = warnings.showwarning, _show_warning
         wants_json = "--json" in ctx.args
         try:
-            return super().invoke(ctx)
+            with _plain_errors(ctx):
+                return super().invoke(ctx)
         except click.UsageError as error:
             # A plugin's command may only be passing the option on to another program.
             if wants_json and ctx.invoked_subcommand in (None, *BUILT_IN):
-                output.print_json({"error": error.format_message()})
+                with suppress(OSError):
+                    output.print_json({"error": error.format_message()})
             raise
-        except (OpregError, OSError) as error:
-            # click ends quietly where the reader has left, as `head` does.
-            if ctx.params["traceback"] or isinstance(error, BrokenPipeError):
-                raise
-            output.fail(str(error))
-        finally:
-            warnings.showwarning = usual
+
+
+@contextmanager
+def _plain_errors(ctx: click.Context) -> Iterator[None]:
+    try:
+        yield
+    except (OpregError, OSError) as error:
+        # click ends quietly where the reader has left, as `head` does.
+        if ctx.params.get("traceback") or isinstance(error, BrokenPipeError):
+            raise
+        output.fail(str(error))
 
 
 def _show_warning(message: Warning | str, *where: Any, **more: Any) -> None:

@@ -9,11 +9,13 @@ from __future__ import annotations
 import atexit
 import dataclasses
 import functools
+import io
 import os
 import re
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, redirect_stdout, suppress
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, NoReturn, TypeAlias
 
 import click
@@ -36,6 +38,30 @@ _PIPE_WIDTH = 80
 _GAP = "  "
 # A table's last column gets a line of its own rather than less room than this.
 _NARROWEST = 24
+
+
+@contextmanager
+def sturdy_streams() -> Iterator[None]:
+    """Text that a stream cannot encode becomes escapes, and what goes to a closed stream is dropped."""
+    for name in ("stdout", "stderr"):
+        if getattr(sys, name) is None:
+            setattr(sys, name, Path(os.devnull).open("w"))  # noqa: SIM115
+        if isinstance(stream := getattr(sys, name), io.TextIOWrapper):
+            stream.reconfigure(errors="backslashreplace")
+    try:
+        yield
+    except SystemExit as end:
+        # The failure has been reported. Python would try what is left again as it exits, and complain.
+        if end.code:
+            _drop_unwritten()
+        raise
+
+
+def _drop_unwritten() -> None:
+    try:
+        sys.stdout.flush()
+    except OSError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 
 def json_option(command: Callable[..., object]) -> Callable[..., object]:
@@ -117,9 +143,7 @@ def say(*spans: Span, indent: int = 0, hang: int = 0, wrap: bool = True, stderr:
     if not stream.isatty():
         first, *rest = "".join(text for text, _ in parts).split("\n")
         lines = [" " * indent + first, *(" " * (indent + hang) + line for line in rest)]
-        whole = "\n".join(line.rstrip() for line in lines)
-        encoding = stream.encoding or "utf-8"
-        click.echo(whole.encode(encoding, "backslashreplace").decode(encoding), file=stream)
+        click.echo("\n".join(line.rstrip() for line in lines), file=stream)
         return
 
     from rich.text import Text

@@ -25,10 +25,10 @@ def spawn(*arguments, status=0, **options):
     return result
 
 
-def on_terminal(*arguments, path=()):
+def on_terminal(*arguments, path=(), env=None):
     """All that was sent to a terminal of 80 columns, less the styles."""
     ours, theirs = os.openpty()
-    env = environment({"TERM": "xterm", "COLUMNS": "80"}, path)
+    env = environment({"TERM": "xterm", "COLUMNS": "80", **(env or {})}, path)
     with subprocess.Popen([*OPREG, *arguments], stdout=theirs, stderr=theirs, env=env):
         os.close(theirs)
         sent = b""
