@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from support.doctor import FAKE_TORCH, add_package, doctor_findings, levels, run_doctor, the
+from support.doctor import add_package, doctor_findings, levels, run_doctor, the
 from support.processes import environment, run_python
 
 HEADER = "import os, sys, time\nfrom opreg_core import Check, Finding, Op, hookimpl\n"
@@ -208,14 +208,3 @@ def test_a_package_with_damaged_metadata_is_named(tmp_path, text):
     add_package(tmp_path, "damaged", entry_points=text)
     found = doctor_findings(env={"OPREG_PLUGINS": "none"}, path=[tmp_path])["Python"]
     assert the(found, "error", "entry_points.txt of damaged").cure.endswith("--no-deps damaged")
-
-
-@pytest.mark.parametrize("plugin", ["catlass", "torchair", "catlass torchair"])
-def test_any_one_plugin_diagnoses_a_broken_torch_npu_and_several_say_it_once(tmp_path, plugin):
-    add_package(tmp_path, "torch", FAKE_TORCH, version="2.13.0")
-    error = "libhccl.so: cannot open shared object file"
-    add_package(tmp_path, "torch_npu", f"raise ImportError('outer') from OSError({error!r})")
-    checks = doctor_findings(env={"OPREG_PLUGINS": plugin}, path=[tmp_path])
-    found = the([finding for findings in checks.values() for finding in findings], "error", "torch_npu")
-    assert "Cause: libhccl.so is not on the loader path" in found.text
-    assert found.cure.endswith("run: source /usr/local/Ascend/ascend-toolkit/set_env.sh")

@@ -109,14 +109,14 @@ def test_only_the_end_of_a_flood_is_kept():
 
 def test_an_extension_that_fails_gets_the_line_for_its_cause(tmp_path, monkeypatch):
     add_package(tmp_path, "torch", FAKE_TORCH, version="2.13.0+cu130")
-    needs = ["torch==2.9.0.*", "pytest", "absent; extra == 'docs'"]
+    needs = ["torch==2.9.0.*", "pytest", "lacking>1", "absent; extra == 'docs'"]
     add_package(tmp_path, "stale", "raise ImportError('undefined symbol: _ZN3c10')", requires=needs)
     add_package(tmp_path, "rival", "raise RuntimeError('Two accelerators cannot be used')")
     add_package(tmp_path, "odd", "raise ValueError('odd')")
     add_package(tmp_path, "fine")
     monkeypatch.syspath_prepend(tmp_path)
     with session():
-        assert probes.import_failure("stale", "").cure.endswith(" 'torch==2.9.0.*'")
+        assert probes.import_failure("stale", "").cure.endswith(" install 'lacking>1'")
         assert probes.import_failure("rival", "").cure.endswith(" torch==2.13.0+cpu")
         assert probes.import_failure("odd", "last resort").cure == "last resort"
         assert probes.import_failure("fine", "") is None

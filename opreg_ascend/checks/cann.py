@@ -14,9 +14,11 @@ from opreg_ascend.checks.machine import (
     path_in,
 )
 from opreg_core import Finding
-from opreg_core.doctor.system import has_library, obstacle
+from opreg_core.doctor.system import has_library, matching, obstacle
 
 CANN_LIBRARIES = ("libascendcl.so", "libhccl.so", "libge_runner.so", "libgraph.so")
+# Later releases split the library by subject, as in libopapi_math.so.
+_KERNELS = ("lib64/libopapi*.so", "*-linux/lib64/libopapi*.so")
 
 
 def check_cann(machine: Machine = THIS_MACHINE) -> Iterator[Finding]:
@@ -50,6 +52,12 @@ def check_cann(machine: Machine = THIS_MACHINE) -> Iterator[Finding]:
         yield machine.fault(f"{OPP_PATH} names {opp}, which {why}.", cure)
     if missing:
         yield machine.fault(f"The loader cannot find {missing}.", machine.cann_cure())
+    if not (any(matching(home, place) for place in _KERNELS) or has_library("libopapi.so")):
+        text = f"CANN lacks its kernels package: {home} has no libopapi.so, so most ops will fail on an NPU."
+        release = f"CANN {machine.cann_version}" if machine.cann_version else "this CANN"
+        yield Finding(
+            "warning", text, f"Install the kernels package (also called ops) of {release} for this chip."
+        )
 
 
 def _cann_version(machine: Machine, home: Path) -> Finding:

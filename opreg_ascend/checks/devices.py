@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import getpass
 import os
+import re
 import shlex
 import shutil
 from collections.abc import Iterator
@@ -34,7 +35,7 @@ def check_devices(machine: Machine = THIS_MACHINE) -> Iterator[Finding]:
         yield _driver(machine)
         yield from _nodes(list(nodes.values()))
     yield from _npu_smi()
-    yield from _visible(list(nodes))
+    yield from _visible(len(nodes))
 
 
 def _driver(machine: Machine) -> Finding:
@@ -72,19 +73,30 @@ def _npu_smi() -> Iterator[Finding]:
         yield Finding("ok", "`npu-smi info` works.")
 
 
-def _visible(numbers: list[int]) -> Iterator[Finding]:
+def _visible(count: int) -> Iterator[Finding]:
+    """torch_npu reads digits and commas up to the first other character, and wants the numbers to rise."""
     if (value := os.environ.get(VISIBLE)) is None:
         return
     setting, cure = f"{VISIBLE}={shlex.quote(value)}", f"To use every device, run: unset {VISIBLE}"
-    entries = [entry.strip() for entry in value.split(",")]
+    given = [int(number) for number in re.findall(r"\d{1,9}", value)]
+    meant = sorted(set(given))
+    # Devices are counted from 0, whatever their nodes are called in a container.
+    absent = [number for number in meant if 0 < count <= number]
+    if meant and not absent and not re.search(r"-|\.|[^\W\d]", value):
+        cure = f"Run: export {VISIBLE}={','.join(map(str, meant))}"
     if not value.strip():
-        yield Finding("warning", f"{VISIBLE} is set but empty, which may hide every device.", cure)
-    elif not all(entry.isascii() and entry.isdecimal() for entry in entries):
-        yield Finding("warning", f"{setting} is not a list of device numbers such as 0,1.", cure)
-    elif len(set(map(int, entries))) < len(entries):
-        yield Finding("warning", f"{setting} names a device twice.", cure)
-    # In a container the devices are counted from 0, whatever their nodes are called.
-    elif numbers and (absent := [n for n in map(int, entries) if n >= len(numbers) and n not in numbers]):
-        yield Finding("warning", f"{setting} names device {absent[0]}, which this machine lacks.", cure)
+        yield Finding("warning", f"{VISIBLE} is set but empty, which hides every device.", cure)
+    elif not re.fullmatch("[0-9]+(,[0-9]+)*,?", value):
+        text = (
+            f"{setting} is not a list of device numbers such as 0,1. torch_npu stops reading at a space "
+            "or any other stray character, which hides the devices after it."
+        )
+        yield Finding("warning", text, cure)
+    elif given != meant:
+        fault = "names a device twice" if len(meant) < len(given) else "is not in ascending order"
+        yield Finding("warning", f"{setting} {fault}, which hides every device.", cure)
+    elif absent:
+        text = f"{setting} names device {absent[0]}, but this machine's are counted from 0 to {count - 1}."
+        yield Finding("warning", text, cure)
     else:
         yield Finding("info", f"{setting}. Setting it after the kernel libraries have loaded has no effect.")

@@ -126,6 +126,16 @@ class Machine:
         release = f"NNAL {self.cann_version}" if self.cann_version else "the NNAL that has CANN's version"
         return f"Install {release}, then run: {self.nnal_line()}"
 
+    def driver_path_cure(self) -> str | None:
+        """None if the driver's libraries are not there to be put on the path."""
+        libraries = self.driver_info.parent / "lib64"
+        if not os.path.isfile(libraries / "driver/libascend_hal.so"):
+            return None
+        folders = shlex.quote(f"{libraries / 'driver'}:{libraries / 'common'}")
+        return (
+            f"Put the driver's libraries on the path. Run: export LD_LIBRARY_PATH={folders}:$LD_LIBRARY_PATH"
+        )
+
     def one_abi_cure(self) -> str:
         """Sourcing the script again only adds to the path, so the old folders are taken out first."""
         others = r"""$(echo "$LD_LIBRARY_PATH" | tr : '\n' | grep -v /cxx_abi_ | paste -sd: -)"""

@@ -56,8 +56,8 @@ def check_torch() -> Iterator[Finding]:
     if facts is None:
         release = installed_version("torch")
         line = pip_line("install", "--force-reinstall", f"torch=={release}" if release else "torch")
-        text = f"`import torch` {failure}\nIt comes from {package_folder('torch')}"
-        yield Finding("error", text, f"Run: {line}")
+        found = probes.failure_finding("`import torch`", str(failure), f"Run: {line}")
+        yield Finding("error", f"{found.text}\nIt comes from {package_folder('torch')}", found.cure)
     elif failure is None:
         build = (facts.accelerator or "cpu").upper()
         yield Finding(
@@ -65,7 +65,7 @@ def check_torch() -> Iterator[Finding]:
         )
     else:
         backends = " or ".join(sorted(entry_points(group="torch.backends").names)) or "a device backend"
-        text = probes.failure_finding("`import torch`", failure, "").text
+        text = probes.failure_finding("`import torch`", failure).text
         yield Finding(
             "error",
             f"{text}\ntorch {facts.version} itself works: the fault is in {backends}, which it loads.",

@@ -10,6 +10,8 @@ from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 
+from packaging.requirements import Requirement
+
 from opreg_core import settings
 from opreg_core.declarations import Cure, Finding
 from opreg_core.doctor.processes import Outcome, run_in_child, run_program, session
@@ -83,7 +85,7 @@ def diagnose(failure: str) -> Cure | None:
     return None
 
 
-def failure_finding(subject: str, failure: str, cure: str) -> Finding:
+def failure_finding(subject: str, failure: str, cure: str = "") -> Finding:
     """An error that gives the known cause and its cure, or else `cure`."""
     if known := diagnose(failure):
         return Finding("error", f"{subject} {failure}\nCause: {known.cause}.", known.cure)
@@ -92,7 +94,7 @@ def failure_finding(subject: str, failure: str, cure: str) -> Finding:
     return Finding("error", f"{subject} {failure}", cure)
 
 
-def import_failure(module: str, cure: str) -> Finding | None:
+def import_failure(module: str, cure: str = "") -> Finding | None:
     """Why a torch extension does not import, or None if it does. `cure` is for a cause that nobody knows.
 
     Every plugin that asks gets the same text, which the report shows once.
@@ -104,7 +106,9 @@ def import_failure(module: str, cure: str) -> Finding | None:
     finding = failure_finding(f"`import {module}`", failure, cure)
     if "Two accelerators cannot be used" in failure:
         return Finding("error", finding.text, cpu_build_cure())
-    if "cannot open shared object file" not in failure and (unmet := unmet_requirements(module)):
+    # Replacing torch is the user's decision: all else that is installed was built for it.
+    unmet = [need for need in unmet_requirements(module) if Requirement(need).name != "torch"]
+    if unmet and diagnose(failure) is None and "cannot open shared object file" not in failure:
         return Finding("error", finding.text, f"Run: {pip_line('install', *unmet)}")
     return finding
 

@@ -8,11 +8,11 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from opreg_ascend.checks.machine import ATB_HOME, THIS_MACHINE, Machine, path_in, wanted_abi
+from opreg_ascend.checks.releases import torch_npu_version, upgrade_cure
 from opreg_ascend.checks.runtime import with_exact_cure
-from opreg_ascend.checks.versions import torch_npu_version
 from opreg_core import Finding
 from opreg_core.doctor import probes
-from opreg_core.doctor.system import has_library, loader_path, matching, obstacle, pip_line
+from opreg_core.doctor.system import has_library, loader_path, matching, obstacle
 
 ATB_LIBRARY = "libatb.so"
 
@@ -40,15 +40,13 @@ def check_nnal(machine: Machine = THIS_MACHINE) -> Iterator[Finding]:
 
 
 def check_library(machine: Machine = THIS_MACHINE) -> Iterator[Finding]:
-    if not machine.has_torch_npu or probes.import_failure("torch_npu", ""):
+    if not machine.has_torch_npu or probes.import_failure("torch_npu"):
         return
     library = f"The ATB library of torch_npu {torch_npu_version() or '(unknown version)'}"
     loaded = probes.load_vendor("atb")
-    newer = (
-        f"Move to a newer torch_npu, with its torch and CANN. Run: {pip_line('install', '-U', 'torch-npu')}"
-    )
+    newer = upgrade_cure(machine)
     if loaded.failure:
-        cure = newer if "brings no ATB library" in loaded.failure else machine.nnal_cure(reinstall=True)
+        cure = newer if "brings no ATB library" in loaded.failure else ""
         yield with_exact_cure(probes.failure_finding(library, loaded.failure, cure), machine)
     else:
         yield from probes.vendor_findings(loaded, library, newer)

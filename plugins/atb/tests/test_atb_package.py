@@ -83,7 +83,7 @@ def test_first_use_inside_a_trace_and_compiling_every_function():
 
         torch._dynamo.config.capture_dynamic_output_shape_ops = True
         for name in opreg_atb.__all__:
-            if name == "_npu_paged_attention_v2_get_workspace" and torch.__version__ < "2.8":
+            if name == "_npu_paged_attention_v2_get_workspace" and torch.__version__ < "2.9":
                 continue  # That Dynamo insists that a call with out= returns a tensor of out's shape.
             compiled = torch.compile(getattr(opreg_atb, name), backend=backend, fullgraph=True)
             for entry in services.catalogue().overloads(f"atb::{name}"):

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import platform
 import re
 import shlex
 import shutil
@@ -14,6 +13,8 @@ from pathlib import Path
 
 import importlib_metadata
 
+from opreg_ascend.checks.machine import THIS_MACHINE
+from opreg_ascend.checks.releases import install_cure, numbers
 from opreg_ascend.chips import ARCHITECTURES, architecture_of
 from opreg_catlass.vendor import MODULE, VENDOR
 from opreg_core import Finding
@@ -35,7 +36,7 @@ _EFFECTS = {
 
 def check_catlass() -> Iterator[Finding]:
     has_torch_npu = system.package_folder("torch_npu") is not None
-    broken = probes.import_failure("torch_npu", _SET_UP_CANN) if has_torch_npu else None
+    broken = probes.import_failure("torch_npu") if has_torch_npu else None
     if broken:
         yield broken
     if (package := system.package_folder(MODULE)) is None:
@@ -44,7 +45,7 @@ def check_catlass() -> Iterator[Finding]:
         return
     architecture = None
     if not has_torch_npu:
-        cure = f"Run: {system.pip_line('install', 'opreg-catlass[npu]')}"
+        cure = install_cure(THIS_MACHINE)
         yield Finding("error", f"{MODULE} needs torch_npu, which is not installed.", cure)
     elif broken:
         yield Finding("info", f"{MODULE} was not tried, because torch_npu does not import.")
@@ -93,16 +94,9 @@ def check_toolkit(architecture: int | None) -> Iterator[Finding]:
     else:
         text = f"ccec, which compiles kernels at their first use, is neither under {_CANN_HOME} nor on PATH."
         yield Finding("error", text, _SET_UP_CANN)
-    infos = (
-        info
-        for home in homes
-        for machine in (platform.machine(), "*")
-        for info in system.matching(home, f"{machine}-linux/ascend_toolkit_install.info")
-    )
-    version = next(filter(None, (system.read_setting(info, "version") for info in infos)), "")
-    if release := re.match(r"(\d+)\.(\d+)", version):
+    if (version := THIS_MACHINE.cann_version) and (release := numbers(version)):
         oldest = _OLDEST_CANN[architecture] if architecture else min(_OLDEST_CANN.values())
-        if (int(release[1]), int(release[2])) < oldest:
+        if release < oldest:
             needed = "CANN {}.{}.0".format(*oldest)
             text = f"Current CATLASS needs {needed}{' on this chip' * (architecture == 3510)}, but this is {version}."
             yield Finding("warning", text, f"Install {needed} or newer, then rebuild torch-catlass.")
@@ -120,7 +114,10 @@ def check_variables() -> Iterator[Finding]:
             "error", text, f'Choose another folder. For a new one, run: export {_CACHE}="$(mktemp -d)"'
         )
     elif chosen and (foreign := next(filter(_is_foreign, system.matching(cache, "*")), None)):
-        text = f"clear_jit_cache() deletes all of {_CACHE}, and that also holds {foreign}"
+        text = (
+            f"{_CACHE} also holds {foreign}. The vendor's torch_catlass.clear_jit_cache() would delete that; "
+            "opreg_catlass's removes only kernels."
+        )
         yield Finding("warning", text, f"Run: export {_CACHE}={shlex.quote(str(cache / 'catlass_jit'))}")
     else:
         yield Finding("ok", f"Compiled kernels are cached in {cache}")
@@ -143,7 +140,7 @@ def _loading() -> Iterator[Finding]:
     name = f"{MODULE} {system.installed_version('torch-catlass') or '(unknown version)'}"
     loaded = probes.load_vendor(VENDOR.namespace)
     if loaded.failure:
-        yield probes.failure_finding(name, loaded.failure, VENDOR.cure)
+        yield probes.failure_finding(name, loaded.failure)
     else:
         yield from probes.vendor_findings(loaded, name, "Build and install a newer torch-catlass.")
 

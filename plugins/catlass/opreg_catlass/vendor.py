@@ -51,7 +51,7 @@ CURES = (
     Cure(
         r"CATLASS needs torch_npu",
         "torch_catlass cannot load without a working torch_npu",
-        "Install the torch-npu that matches torch: pip install 'opreg-catlass[npu]'.",
+        "Install the torch-npu release that matches torch; `opreg doctor` prints the line.",
     ),
     Cure(
         r"CATLASS found no NPU",

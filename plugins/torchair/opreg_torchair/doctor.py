@@ -9,6 +9,8 @@ from pathlib import Path
 
 from importlib_metadata import entry_points
 
+from opreg_ascend.checks.machine import THIS_MACHINE
+from opreg_ascend.checks.releases import upgrade_cure
 from opreg_core import Finding
 from opreg_core.doctor import probes, system
 
@@ -23,7 +25,7 @@ def check_torchair() -> Iterator[Finding]:
     if torch_npu is None:
         text = "torch_npu is not installed, so graphs compiled for the npu backends run on the portable path."
         yield Finding("ok", text)
-    elif broken := probes.import_failure("torch_npu", f"Install the CANN toolkit, {_SOURCE_CANN}"):
+    elif broken := probes.import_failure("torch_npu"):
         yield broken
         yield Finding("info", "The graph compilers were not tried, because torch_npu does not import.")
     else:
@@ -56,7 +58,7 @@ def _compiler(module: str, torch_npu: Path) -> Finding:
             "info", "This torch_npu has no npugraph_ex; torchair's reduce-overhead mode stands in."
         )
     if folder is None:
-        cure = f"Newer releases of torch_npu bundle it. Run: {system.pip_line('install', '-U', 'torch-npu')}"
+        cure = f"Later releases of torch_npu bundle it. {upgrade_cure(THIS_MACHINE)}"
         return Finding("warning", f"{subject} is not installed.", cure)
     failure = probes.try_import("torch_npu", module).failure
     if failure is None:
@@ -64,7 +66,9 @@ def _compiler(module: str, torch_npu: Path) -> Finding:
     if "No module named 'google" in failure or "cannot import name 'protobuf'" in failure:
         text = f"{subject} needs protobuf, which it does not declare."
         return Finding("warning", text, f"Run: {system.pip_line('install', 'protobuf')}")
-    cure = f"Install the whole CANN toolkit that suits this torch_npu, {_SOURCE_CANN}"
-    if module == "torchair" and system.installed_version("protobuf") is None:
-        cure += f" && {system.pip_line('install', 'protobuf')}"
+    cure = ""
+    if "cannot open shared object file" in failure:
+        cure = f"Install the whole CANN toolkit that suits this torch_npu, {_SOURCE_CANN}"
+        if module == "torchair" and system.installed_version("protobuf") is None:
+            cure += f" && {system.pip_line('install', 'protobuf')}"
     return replace(probes.failure_finding(subject, failure, cure), level="warning")

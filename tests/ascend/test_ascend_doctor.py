@@ -1,88 +1,20 @@
 """The Ascend checks on made-up install trees, and on the real torch_npu with parts missing."""
 
+import json
 import os
-import shlex
 import shutil
 import subprocess
 from pathlib import Path
-from types import SimpleNamespace
 
 import pytest
 
-from opreg_ascend.checks import cann, devices, runtime, versions
-from opreg_ascend.checks.machine import Machine
+from opreg_ascend.checks import CHECKS, devices, runtime
 from opreg_ascend.cures import CURES
 from opreg_atb import doctor
+from opreg_core import Check, Cure, services
 from opreg_core.doctor import probes
 from opreg_core.doctor.processes import session
-from support.doctor import add_package, doctor_findings, levels, the, write
-
-FILE_CHECKS = (
-    runtime.check_presence,
-    cann.check_cann,
-    doctor.check_nnal,
-    devices.check_devices,
-    versions.check_versions,
-)
-
-
-@pytest.fixture
-def bare(tmp_path, monkeypatch):
-    """A machine with torch 2.9.0 and nothing of Ascend. The space in its root tests the quoting of cures."""
-    for name in [name for name in os.environ if name.startswith(("ASCEND_", "ATB_", "LD_LIBRARY_PATH"))]:
-        monkeypatch.delenv(name)
-    root, site = tmp_path / "the root", tmp_path / "site"
-    add_package(site, "torch", version="2.9.0+cpu")
-    monkeypatch.syspath_prepend(site)
-    monkeypatch.setenv("HOME", str(root / "home"))
-    monkeypatch.setattr(probes, "torch_facts", lambda: probes.TorchFacts("2.9.0+cpu", True, None, []))
-    for module in (cann, doctor):
-        monkeypatch.setattr(
-            module, "has_library", lambda name: any((path / name).is_file() for path in doctor.loader_path())
-        )
-    machine = Machine(root)
-    return SimpleNamespace(
-        machine=machine,
-        site=site,
-        examine=lambda: [found for check in FILE_CHECKS for found in check(machine)],
-    )
-
-
-@pytest.fixture
-def tree(bare, monkeypatch):
-    """A whole, matching install, set up in the environment."""
-    ascend = bare.machine.system_folder
-    bare.cann, bare.atb = ascend / "ascend-toolkit/latest", ascend / "nnal/atb"
-    bare.info = write(bare.cann / "aarch64-linux/ascend_toolkit_install.info", "version=8.5.0\r\n")
-    for name in ("runtime/x", "compiler/x", "opp/x", *(f"lib64/{name}" for name in cann.CANN_LIBRARIES)):
-        write(bare.cann / name)
-    for abi in (0, 1):
-        write(bare.atb / f"8.5.0/atb/cxx_abi_{abi}/lib/libatb.so")
-    (bare.atb / "latest").symlink_to("8.5.0")
-    bare.source_cann = f"source {shlex.quote(str(write(bare.cann.parent / 'set_env.sh')))}"
-    bare.source_nnal = f"source {shlex.quote(str(write(bare.atb / 'set_env.sh')))} --cxx_abi=1"
-    write(ascend / "driver/version.info", "\ufeffVersion=25.2.0\n")
-    for name in ("davinci4", "davinci5", "davinci_manager"):
-        write(bare.machine.root / "dev" / name)
-    bare.torch_npu = add_package(bare.site, "torch_npu", version="2.9.0")
-
-    def use_abis(*abis):
-        homes = [bare.atb / f"latest/atb/cxx_abi_{abi}" for abi in abis]
-        monkeypatch.setenv("ATB_HOME_PATH", str(homes[0]))
-        monkeypatch.setenv(
-            "LD_LIBRARY_PATH", "".join(f"{home}/lib:" for home in homes) + f"{bare.cann}/lib64"
-        )
-
-    bare.use_abis = use_abis
-    use_abis(1)
-    monkeypatch.setenv("ASCEND_HOME_PATH", str(bare.cann))
-    monkeypatch.setenv("ASCEND_OPP_PATH", str(bare.cann / "opp"))
-    return bare
-
-
-def set_torch_npu(tree, version):
-    shutil.rmtree(next(tree.site.glob("torch_npu-*")))
-    add_package(tree.site, "torch_npu", version=version)
+from support.doctor import FAKE_TORCH, add_package, doctor_findings, levels, run_doctor, the, write
 
 
 def test_no_ascend_software_is_healthy(bare):
@@ -171,34 +103,30 @@ def test_the_wrong_abi_and_mixed_abis_have_a_cure_that_works(tree):
 
 
 @pytest.mark.parametrize(
-    ("cann", "torch_npu", "level", "words", "cure"),
+    ("value", "level", "words", "cure"),
     [
-        ("9.0.0", "2.9.0.post2+gitabc", "ok", "is listed for CANN 9.0.0", ""),
-        ("9.1.0", "2.9.0", "info", "lists this torch_npu for CANN 8.5.0", "torch-npu==2.9.0.post6"),
-        ("8.2.RC1.alpha002", "2.9.0rc1", "info", "is unknown", ""),
-        ("8.3.rc1", "2.8.0", "ok", "is listed", ""),
-        ("8.5.0", "2.8.0.post2", "error", "needs torch 2.8.0, but this is torch 2.9.0+cpu", "torch==2.8.0"),
-        ("9.0.0", "2.9.0.post2", "warning", "NNAL 8.5.0 differs from CANN 9.0.0", "--cxx_abi=1"),
+        ("0,1", "info", "", ""),
+        ("1", "info", "", ""),
+        ("1,0", "warning", "not in ascending order, which hides every device", "DEVICES=0,1"),
+        ("0,0", "warning", "twice", "DEVICES=0"),
+        *(
+            (bad, "warning", "hides the devices after", "DEVICES=0,1")
+            for bad in ("0, 1", "0;1", "0，1", " 0,1")
+        ),
+        *((bad, "warning", "", f"unset {devices.VISIBLE}") for bad in ("", "-1", "0-1", "all", "2", "0,5")),
     ],
 )
-def test_versions(tree, cann, torch_npu, level, words, cure):
-    write(tree.info, f"version={cann}")
-    set_torch_npu(tree, torch_npu)
-    assert the(tree.examine(), level, words).cure.endswith(cure)
-
-
-def test_a_cuda_build_of_torch(tree, monkeypatch):
-    monkeypatch.setattr(probes, "torch_facts", lambda: probes.TorchFacts("2.9.0", True, "cuda", []))
-    assert the(tree.examine(), "error", "built for CUDA").cure.endswith("torch==2.9.0+cpu")
-
-
-@pytest.mark.parametrize(
-    ("value", "level"),
-    [("0,1", "info"), ("5", "info"), *((bad, "warning") for bad in ("", "0;1", "0，1", "-1", "0,0", "2"))],
-)
-def test_visible_devices(tree, monkeypatch, value, level):
+def test_visible_devices(tree, monkeypatch, value, level, words, cure):
     monkeypatch.setenv(devices.VISIBLE, value)
-    the(tree.examine(), level, devices.VISIBLE)
+    found = the(tree.examine(), level, devices.VISIBLE)
+    assert words in found.text and found.cure.endswith(cure)
+
+
+def test_a_cann_without_its_kernels_package(tree):
+    (tree.cann / "lib64/libopapi.so").unlink()
+    assert "kernels package" in the(tree.examine(), "warning", "no libopapi.so").cure
+    write(tree.cann / "lib64/libopapi_math.so")
+    assert levels(tree.examine()) == {"ok"}
 
 
 def test_a_driver_that_does_not_answer(tree, monkeypatch):
@@ -213,33 +141,13 @@ def test_a_driver_that_does_not_answer(tree, monkeypatch):
     the(tree.examine(), "warning", "there is no /dev/davinciN")
 
 
-@pytest.mark.parametrize(
-    ("error", "cure"),
-    [
-        ("libatb.so: cannot open shared object file", "Run: {source_nnal}"),
-        ("libge_runner.so: cannot open shared object file", "Run: {source_cann}"),
-        ("Please run source set_env.sh in the CANN installation path.", "Run: {source_cann}"),
-        ("undefined symbol: _ZN3atb3FooEv", "Install NNAL 8.5.0, then run: {source_nnal}"),
-        ("undefined symbol: _ZN3Mki3FooEv", 'paste -sd: -)"; {source_nnal}'),
-        ("undefined symbol: _ZN3c103FooEv", "--no-deps torch-npu==2.9.0"),
-        ("Two accelerators cannot be used", "torch==2.9.0+cpu"),
-    ],
-)
-def test_loader_errors_get_this_machines_own_line(tree, error, cure):
-    write(tree.torch_npu / "__init__.py", f"raise OSError('Could not load') from OSError({error!r})")
-    with session() as run:
-        run.cures += CURES
-        found = the(runtime.check_loading(tree.machine), "error", error)
-    assert found.cure.endswith(cure.format(**vars(tree)))
-
-
 def test_devices_are_counted_by_chip(tree, monkeypatch):
     npu = "class npu:\n    device_count = lambda: 2\n    get_device_name = lambda index: 'Ascend910B4'"
     write(tree.torch_npu / "__init__.py", npu)
     monkeypatch.setenv("OPREG_PLUGINS", "atb")
     found = [*runtime.check_loading(tree.machine), *doctor.check_library(tree.machine)]
     the(found, "ok", "sees 2 x Ascend910B4")
-    assert the(found, "error", "brings no ATB library").cure.endswith("-U torch-npu")
+    assert "pip" not in the(found, "error", "brings no ATB library").cure
 
 
 def on_the_wheel(install, home, plugins="atb"):
@@ -288,7 +196,20 @@ def test_the_real_wheel_whole(torch_npu_install, tmp_path):
     the(found["TorchAir"], "ok", "npugraph_ex")
 
 
-def test_the_troubleshooting_page_has_the_version_table(pytestconfig):
-    page = (pytestconfig.rootpath / "docs/troubleshooting.md").read_text(encoding="utf-8")
-    for version, releases in versions.TORCH_NPU_FOR_CANN.items():
-        assert f"| {version} | {', '.join(releases)} |" in page
+@pytest.mark.parametrize("plugins", ["catlass", "torchair", "atb catlass torchair"])
+def test_any_ascend_plugin_brings_the_checks_and_cures_once(tmp_path, plugins):
+    add_package(tmp_path, "torch", FAKE_TORCH)
+    add_package(tmp_path, "torch_npu", "raise ImportError('libhccl.so: cannot open shared object file')")
+    result = run_doctor("--json", path=[tmp_path], env={"OPREG_PLUGINS": plugins, "HOME": tmp_path})
+    checks = json.loads(result.stdout)["checks"]
+    names = [check["name"] for check in checks]
+    assert {"CANN", "Driver and devices", "torch_npu"} <= set(names) and len(set(names)) == len(names)
+    assert ("NNAL" in names) == ("atb" in plugins)
+    assert result.stdout.count("Cause: CANN is not installed") == 1
+    assert "run: source /usr/local/Ascend/ascend-toolkit/set_env.sh" in result.stdout
+
+
+def test_the_catalogue_holds_each_cure_and_check_once():
+    for kind, shared in ((Cure, CURES), (Check, CHECKS)):
+        declared = [owned.declaration for owned in services.catalogue().declared(kind)]
+        assert {declared.count(item) for item in shared} == {1}
