@@ -1,5 +1,7 @@
 """What plugins import. Importing it has no side effects and does not import torch."""
 
+from opreg_core.authoring.call import Call
+from opreg_core.authoring.family import Family
 from opreg_core.declarations import (
     Backend,
     Check,
@@ -24,12 +26,14 @@ from opreg_core.targets import Factory, Target
 __all__ = [
     "ArgumentError",
     "Backend",
+    "Call",
     "Check",
     "Command",
     "Converter",
     "Cure",
     "DeviceOverrides",
     "Factory",
+    "Family",
     "Finding",
     "Kernel",
     "Limit",

@@ -40,6 +40,19 @@ _CLAIMS: dict[type[Any], Callable[[Any], str]] = {
 }
 
 
+def installed_torch() -> str | None:
+    """torch's version, without importing it."""
+    from importlib_metadata import PackageNotFoundError, version
+
+    with suppress(PackageNotFoundError):
+        return str(getattr(sys.modules.get("torch"), "__version__", None) or version("torch"))
+    return None
+
+
+def _is_aten(name: str) -> bool:
+    return namespace_of(name) == "aten"
+
+
 @dataclass(frozen=True)
 class Owned(Generic[T]):
     """A declaration and the plugin that made it."""
@@ -90,16 +103,25 @@ class Entry:
         return list(self.op.returns) or [by_alias.get(slot.alias or "") for slot in self.schema.results]
 
     @property
+    def portable(self) -> Owned[Kernel] | None:
+        """The kernel that defines what the op computes."""
+        found = (owned for owned in self.kernels if owned.declaration.provider == "portable")
+        return next((owned for owned in found if owned.declaration.device is None), None)
+
+    @property
+    def has_gradient(self) -> bool:
+        return bool(self.op.backward) or (self.op.traceable and self.op.backward is None)
+
+    @property
     def unavailable(self) -> str | None:
         """Why the installed torch cannot run this op, if it cannot."""
         need = self.op.needs
         if need is None:
             return None
-        from importlib_metadata import version
         from packaging.version import Version
 
-        installed = str(getattr(sys.modules.get("torch"), "__version__", None) or version("torch"))
-        if Version(installed).release >= Version(need.version).release:
+        installed = installed_torch()
+        if installed is None or Version(installed).release >= Version(need.version).release:
             return None
         return f"it needs {need.feature}, which came with torch {need.version}; this is torch {installed}"
 
@@ -107,7 +129,9 @@ class Entry:
 class Catalogue:
     """Raises `PluginFault` for the first plugin that clashes with one before it."""
 
-    def __init__(self, plugins: Iterable[Plugin] = ()) -> None:
+    def __init__(self, plugins: Iterable[Plugin] = (), defined: Callable[[str], object] = _is_aten) -> None:
+        """`defined` tells whether torch has an overload that no plugin declares."""
+        self._defined = defined
         self.plugins = list(plugins)
         self._loaded = [plugin for plugin in self.plugins if plugin.state == "loaded"]
         self._check_claims()
@@ -120,7 +144,9 @@ class Catalogue:
         for entry in self.entries.values():
             self.packets.setdefault(packet_name(entry.name), []).append(entry)
         self.vendors = {owned.declaration.namespace: owned.declaration for owned in self.declared(Vendor)}
-        self.notes: dict[Plugin, list[str]] = {}
+        self.notes = {plugin: list(plugin.notes) for plugin in self._loaded if plugin.notes}
+        # Kernels for ops that no plugin declares: torch's own, someone's `custom_op`, or a misspelt name.
+        self.foreign: dict[str, list[Owned[Kernel]]] = {}
         self._attach_kernels_and_metas()
 
     def declared(self, kind: type[T]) -> list[Owned[T]]:
@@ -153,6 +179,11 @@ class Catalogue:
         if canonical(name) in self.entries:
             return [self.entries[canonical(name)]]
         raise self._missing(name)
+
+    def failed_owner(self, name: str) -> Plugin | None:
+        """The failed plugin that probably has an op, which no working one has."""
+        failed = (plugin for plugin in self.plugins if plugin.state == "failed")
+        return next((plugin for plugin in failed if namespace_of(name) in plugin.namespaces()), None)
 
     def diagnose(self, error_text: str) -> Cure | None:
         for owned in self.declared(Cure):
@@ -188,7 +219,9 @@ class Catalogue:
                 if entry := self.entries.get(canonical(kernel.op)):
                     entry.kernels.append(Owned(plugin, kernel))
                 else:
-                    orphans.add(kernel.op)
+                    self.foreign.setdefault(canonical(kernel.op), []).append(Owned(plugin, kernel))
+                    if not (kernel.requires or self._defined(canonical(kernel.op))):
+                        orphans.add(kernel.op)
             for meta in plugin.declares[Meta]:
                 if meta.device is None and (entry := self.entries.get(canonical(meta.op))):
                     entry.meta = Owned(plugin, meta)
@@ -196,9 +229,9 @@ class Catalogue:
                     orphans.add(meta.op)
             if not plugin.declares.has_hooks:
                 cure = "Point its entry point at the module that has the @hookimpl functions."
-                self.notes[plugin] = [f"opreg plugin {plugin} implements no hook. {cure}"]
+                self.notes.setdefault(plugin, []).append(f"opreg plugin {plugin} implements no hook. {cure}")
             if orphans:
-                self.notes[plugin] = [self._orphan_note(plugin, sorted(orphans))]
+                self.notes.setdefault(plugin, []).append(self._orphan_note(plugin, sorted(orphans)))
 
     def _orphan_note(self, plugin: Plugin, names: list[str]) -> str:
         listed = ", ".join(names[:3]) + (f" and {len(names) - 3} more" if len(names) > 3 else "")
@@ -209,10 +242,10 @@ class Catalogue:
 
     def _missing(self, name: str) -> OpregError:
         suspects = [plugin for plugin in self.plugins if plugin.state != "loaded"]
+        if (owner := self.failed_owner(name)) is not None:
+            return owner.failure(f"{name} is not registered, because ")
         for plugin in suspects:
             if namespace_of(name) in plugin.namespaces():
-                if plugin.state == "failed":
-                    return plugin.failure(f"{name} is not registered, because ")
                 return UnknownOpError(
                     f"{name} is not registered: plugin {plugin} is disabled by OPREG_DISABLE or OPREG_PLUGINS."
                 )

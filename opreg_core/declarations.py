@@ -60,8 +60,10 @@ class Op:
 
     writes: arguments that the op changes although its schema does not say so.
     returns: for each result, the argument that it is (or None), where the schema does not say so.
+        An item of a list is "out[0]".
     backward: `backward(call, *grads)` gets a `Call` and a gradient for each result. It returns one
-        gradient or None per leading argument, or a dict of gradients by argument name.
+        gradient or None per leading argument, or a dict of gradients by argument name. False denies a
+        traceable op its gradient.
     saves: the argument names and result positions that the backward needs; by default every argument.
     non_differentiable: the positions of results that carry no gradient.
     tags: names of `torch.Tag`s, such as "nondeterministic_seeded" for an op that draws random numbers.
@@ -82,7 +84,7 @@ class Op:
     doc: str = ""
     writes: Sequence[str] = ()
     returns: Sequence[str | None] = ()
-    backward: Target | None = None
+    backward: Target | Literal[False] | None = None
     samples: Target | None = None
     host_args: Sequence[str] = ()
     limits: Sequence[Limit] | Target = ()

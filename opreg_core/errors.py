@@ -21,6 +21,10 @@ class UnknownOpError(OpregError):
     """No loaded plugin declares an op of that name."""
 
 
+class MissingOpError(PluginError, AttributeError):
+    """`torch.ops` lacks an op because its plugin failed. `hasattr` still answers False."""
+
+
 class NoKernelError(OpregError):
     """No provider can run this call."""
 
@@ -78,10 +82,17 @@ def chain_text(error: BaseException) -> str:
     """The text of an error and of its causes, since loaders keep the useful part in a cause."""
     text = ""
     for link in error_chain(error):
-        message = str(link).strip()
+        message = _message(link)
         if not text or message not in text:
             text += f"{' <- ' if text else ''}{type(link).__name__}: {message}"
     return text
+
+
+def _message(error: BaseException) -> str:
+    try:
+        return str(error).strip()
+    except Exception:
+        return "(its message cannot be shown)"
 
 
 def did_you_mean(name: str, known: Iterable[str]) -> str:

@@ -7,6 +7,7 @@ from typing import Protocol
 
 import pluggy
 
+from opreg_core.authoring.family import Family
 from opreg_core.declarations import (
     Backend,
     Check,
@@ -26,8 +27,12 @@ hookimpl = pluggy.HookimplMarker("opreg")
 
 class Hooks(Protocol):
     @hookspec
+    def opreg_families(self) -> Iterable[Family]:
+        """Define operators, each with its portable kernel, meta, backward and samples."""
+
+    @hookspec
     def opreg_ops(self) -> Iterable[Op]:
-        """Define operators."""
+        """Define operators alone, at the low level."""
 
     @hookspec
     def opreg_kernels(self, ops: Sequence[Op]) -> Iterable[Kernel]:

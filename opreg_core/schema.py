@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Mapping, Sequence
 from functools import lru_cache
+from keyword import iskeyword
 from typing import Any, NamedTuple
 
 from opreg_core.errors import PluginError
@@ -83,6 +84,18 @@ def packet_name(name: str) -> str:
 
 def namespace_of(name: str) -> str:
     return name.partition("::")[0]
+
+
+def argument_at(arguments: Mapping[str, Any], alias: str) -> Any:
+    """The argument that an entry of `Op.returns` names: "x", or "out[1]" for an item of a list."""
+    name, _, index = alias.partition("[")
+    value = arguments.get(name)
+    return value[int(index[:-1])] if index and value is not None else value
+
+
+def python_name(argument: str) -> str:
+    """An argument's name as a parameter: a schema may use a word that Python reserves, such as "from"."""
+    return f"{argument}_" if iskeyword(argument) else argument
 
 
 def parse(schema: str) -> Schema:

@@ -27,6 +27,7 @@ __all__ = [
     "ensure_registered",
     "explain",
     "get_op",
+    "has_other_schema",
     "is_strict",
     "kernel_function",
     "refusals",
@@ -112,6 +113,11 @@ def vendor_is_loaded(namespace: str) -> bool:
     return _binder().vendor_is_loaded(namespace)
 
 
+def has_other_schema(name: str) -> bool:
+    """Whether the vendor's installed library gives an op other arguments or defaults than its plugin does."""
+    return _binder().has_other_schema(name)
+
+
 def kernel_function(name: str, provider: str) -> Callable[..., Any]:
     """One provider's kernel for an overload, to call without the dispatcher. It names the op in errors."""
     entry = _entry(name)
@@ -139,7 +145,7 @@ def diagnose(error: BaseException | str) -> Cure | None:
 
 def _entry(name: str) -> Entry:
     _binder()
-    return default_registry.catalogue.overloads(name)[0]
+    return default_registry.bind().overloads(name)[0]
 
 
 def _binder() -> Binder:

@@ -43,7 +43,9 @@ def resolve(target: Target, *, role: str = "the target") -> Callable[..., Any]:
     """Import a target. `role` says whose it is, for the error."""
     try:
         return _load(target)
-    except (Exception, SystemExit) as error:
+    except KeyboardInterrupt:
+        raise
+    except BaseException as error:
         raise PluginError(
             f"Cannot load {role}, {target_name(target)!r}: {chain_text(error)}. "
             "Correct the target or reinstall the plugin."

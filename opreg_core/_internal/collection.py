@@ -9,6 +9,7 @@ import pluggy
 
 from opreg_core import declarations as declared
 from opreg_core._internal.validation import checked_schema, validate
+from opreg_core.authoring.family import Family
 from opreg_core.errors import PluginError, chain_text, did_you_mean
 from opreg_core.hookspecs import Hooks
 from opreg_core.schema import Schema
@@ -16,6 +17,7 @@ from opreg_core.schema import Schema
 T = TypeVar("T")
 
 HOOKS: dict[type, str] = {
+    Family: "opreg_families",
     declared.Op: "opreg_ops",
     declared.Kernel: "opreg_kernels",
     declared.Meta: "opreg_metas",
@@ -27,6 +29,7 @@ HOOKS: dict[type, str] = {
     declared.Check: "opreg_checks",
     declared.Command: "opreg_commands",
 }
+_EXPANDS_TO: dict[type, str] = {declared.Op: "ops", declared.Kernel: "kernels", declared.Meta: "metas"}
 
 
 class Contribution:
@@ -67,9 +70,10 @@ class Contribution:
 
     def _call(self, kind: type, ops: list[declared.Op]) -> None:
         hook = HOOKS[kind]
-        found = self._declared[kind] = []
+        found = []
         try:
-            for result in getattr(self._manager.hook, hook)(ops=list(ops)):
+            expanded = [getattr(family, _EXPANDS_TO[kind]) for family in self[Family] if kind in _EXPANDS_TO]
+            for result in (*expanded, *getattr(self._manager.hook, hook)(ops=list(ops))):
                 if isinstance(result, str) or not isinstance(result, Iterable):
                     raise _wrong_type(hook, kind, result)
                 for declaration in result:
@@ -77,10 +81,13 @@ class Contribution:
                         raise _wrong_type(hook, kind, declaration)
                     validate(declaration)
                     found.append(declaration)
-        except PluginError:
+        except (PluginError, KeyboardInterrupt):
             raise
-        except (Exception, SystemExit) as error:
+        except BaseException as error:
             raise PluginError(f"its hook {hook} raised {chain_text(error)}") from error
+        finally:
+            # In one step, since other threads may be reading.
+            self._declared[kind] = found
 
     def _check_hook_names(self) -> None:
         known = HOOKS.values()

@@ -8,6 +8,7 @@ from typing import Literal
 
 from opreg_core import settings
 from opreg_core._internal.collection import Contribution
+from opreg_core.authoring.family import Family
 from opreg_core.declarations import Op
 from opreg_core.errors import PluginError, chain_text
 
@@ -25,6 +26,7 @@ class Plugin:
     error: str | None = None
     cause: BaseException | None = None
     lost_to: Plugin | None = None
+    notes: tuple[str, ...] = ()
     declares: Contribution = field(default_factory=lambda: Contribution(None))
 
     def __str__(self) -> str:
@@ -40,7 +42,9 @@ class Plugin:
         try:
             self.declares = Contribution(load())
             self.declares.collect()
-        except (Exception, SystemExit) as error:
+        except KeyboardInterrupt:
+            raise
+        except BaseException as error:
             self.fail(error)
 
     def fail(self, cause: BaseException) -> None:
@@ -70,7 +74,9 @@ class Plugin:
 
     def namespaces(self) -> set[str]:
         """The namespaces that it is known, or by its name likely, to fill."""
-        return {self.name.lower(), *(op.schema.partition("::")[0].strip() for op in self.declares[Op])}
+        named = {name.replace("-", "_").removeprefix("opreg_") for name in self.names()}
+        declared = {op.schema.partition("::")[0].strip() for op in self.declares[Op]}
+        return named | declared | {family.namespace for family in self.declares[Family]}
 
 
 class PluginFault(Exception):

@@ -7,12 +7,12 @@ from inspect import cleandoc
 from typing import Any
 
 from opreg_core._internal.registry import Registry
-from opreg_core._internal.selection import Candidate, candidates, select
-from opreg_core.catalogue import Entry
-from opreg_core.declarations import Limit
+from opreg_core._internal.selection import Candidate, candidates, obstacle, preferred_kernels, select
+from opreg_core.catalogue import Entry, Owned
+from opreg_core.declarations import Kernel, Limit
 from opreg_core.limits import listed_limits
 from opreg_core.reports import Description, Explanation, KernelInfo, PluginInfo, Rejection
-from opreg_core.schema import namespace_of, packet_name
+from opreg_core.schema import canonical, namespace_of, packet_name
 from opreg_core.targets import resolve
 
 
@@ -67,18 +67,14 @@ def explain(
     kwargs: Mapping[str, Any] | None = None,
 ) -> Explanation:
     binder = registry.require_binder()
-    entry = registry.catalogue.overloads(name)[0]
+    catalogue = registry.bind()
     device_type = str(device).partition(":")[0].lower()
+    if isinstance(name, str) and canonical(name) in catalogue.foreign and binder.is_foreign(canonical(name)):
+        return _explain_foreign(registry, canonical(name), device_type, args, kwargs)
+    entry = catalogue.overloads(name)[0]
     standing = binder.standing(entry, device_type)
     selection = select(entry, device_type, registry.preferred, standing)
-
-    def accepts(candidate: Candidate) -> bool:
-        supports = candidate.kernel and candidate.kernel.supports
-        if not supports or (args is None and kwargs is None):
-            return True
-        return bool(resolve(supports)(*(args or ()), **(kwargs or {})))
-
-    winner = next(filter(accepts, selection.chain), None)
+    winner = next((one for one in selection.chain if _accepts(one.kernel, args, kwargs)), None)
     place = selection.chain.index(winner) if winner else len(selection.chain)
     others = [(other, "it does not support this call") for other in selection.chain[:place]]
     if winner is not None:
@@ -87,6 +83,43 @@ def explain(
     reason = _reason(winner, winner in selection.stand_ins, registry.preferred, device_type)
     rejected = tuple(Rejection(other.provider, why) for other, why in others + selection.rejected)
     return Explanation(entry.name, device_type, winner.provider if winner else None, reason, rejected)
+
+
+def _accepts(kernel: Kernel | None, args: Sequence[Any] | None, kwargs: Mapping[str, Any] | None) -> bool:
+    if kernel is None or kernel.supports is None or (args is None and kwargs is None):
+        return True
+    return bool(resolve(kernel.supports)(*(args or ()), **(kwargs or {})))
+
+
+def _explain_foreign(
+    registry: Registry, name: str, device: str, args: Sequence[Any] | None, kwargs: Mapping[str, Any] | None
+) -> Explanation:
+    kernels = registry.catalogue.foreign[name]
+    chain = [
+        one
+        for one in preferred_kernels(kernels, registry.preferred)
+        if one.declaration.device in (None, device)
+    ]
+    winner = next((one for one in chain if _accepts(one.declaration, args, kwargs)), None)
+
+    def why_not(owned: Owned[Kernel]) -> str:
+        if owned not in chain:
+            return (
+                obstacle(owned.declaration, device)
+                or "no plugin owns the op, so it runs only while preferred"
+            )
+        if winner is not None and chain.index(winner) < chain.index(owned):
+            return f"{winner.declaration.provider} comes first"
+        return "it does not support this call"
+
+    rejected = tuple(
+        Rejection(one.declaration.provider, why_not(one)) for one in kernels if one is not winner
+    )
+    if winner is None:
+        return Explanation(name, device, "original", "the op's own kernel", rejected)
+    return Explanation(
+        name, device, winner.declaration.provider, f"from {winner.plugin.name}; preferred", rejected
+    )
 
 
 def _reason(winner: Candidate | None, stands_in: bool, preferred: list[str], device: str) -> str:
@@ -105,4 +138,6 @@ def _meta_owner(registry: Registry, entry: Entry) -> str | None:
         return vendor
     if entry.meta is not None:
         return entry.meta.plugin.name
+    if entry.op.traceable and entry.portable is not None:
+        return entry.portable.plugin.name
     return "opreg" if None not in entry.returned else None

@@ -55,6 +55,7 @@ class Registry:
         self._undiscovered = discover
         self._bind_wanted = False
         self._busy = False
+        self._interrupted = False
         self._scopes: list[list[str]] = []
         self._warned: set[str] = set()
 
@@ -74,7 +75,7 @@ class Registry:
             self._bind_wanted = True
             if self._undiscovered:
                 self.load()
-            elif first:
+            elif first or self._interrupted:
                 self.refresh()
             return self.catalogue
 
@@ -85,31 +86,32 @@ class Registry:
         return self.binder
 
     def register(self, implementation: object, name: str | None = None) -> Handle:
-        """Add a plugin object. If it fails, this raises and nothing of it stays."""
-        with self._lock:
-            self.load()
-            taken = {plugin.name.lower() for plugin in self._plugins if plugin.state == "loaded"}
-            plugin = Plugin(str(name) if name else _unused_name(implementation, taken))
-            if plugin.name.lower() in taken:
-                raise PluginError(
-                    f"A plugin named {plugin.name!r} is registered. Undo it, or pass another name."
-                )
-            plugin.collect(lambda: implementation)
-            if plugin.state == "loaded" and not plugin.declares.has_hooks:
-                wanted = "pass a module or object that has @hookimpl functions"
-                plugin.fail(PluginError(f"this {type(implementation).__name__} implements no hook; {wanted}"))
-            self._plugins.append(plugin)
-            self.refresh(asker=plugin)
-            if plugin.state == "failed":
-                self.remove(plugin)
-                raise plugin.failure()
+        """Add a plugin object. If it fails or is interrupted, this raises and nothing of it stays."""
+        plugin = None
+        try:
+            with self._changing():
+                plugin = self._collected(implementation, name)
+                self._plugins.append(plugin)
+                self.refresh(asker=plugin)
+                if plugin.state == "failed":
+                    raise plugin.failure()
             return Handle(self, plugin)
+        except BaseException:
+            if plugin is not None:
+                self.remove(plugin)
+            raise
 
     def remove(self, plugin: Plugin) -> None:
-        with self._lock:
+        with self._changing():
             if plugin in self._plugins:
-                self._plugins.remove(plugin)
-                self.refresh(warn=False)
+                try:
+                    self._plugins.remove(plugin)
+                    self.refresh(warn=False)
+                except BaseException:
+                    # Finish first: an op that is half gone could be neither used nor registered again.
+                    self._busy = False
+                    self.refresh(warn=False)
+                    raise
 
     def close(self) -> None:
         """Undo every plugin that was registered by hand."""
@@ -121,13 +123,14 @@ class Registry:
         with self._lock:
             if self._busy:
                 return
-            self._busy = True
             try:
+                self._busy = self._interrupted = True
                 while (fault := self._rebuild()) is not None:
                     if asker is not None and asker.state == "loaded" and fault.plugin is not asker:
                         asker.fail(PluginError(f"it would break plugin {fault.plugin}: {fault.cause}"))
                     else:
                         self._blame(fault)
+                self._interrupted = False
             finally:
                 self._busy = False
             if warn and self.binder is not None:
@@ -151,13 +154,13 @@ class Registry:
                 hint = did_you_mean(str(provider), known) or f" There are: {', '.join(sorted(known))}."
                 raise OpregError(f"No provider is named {provider!r}.{hint}")
         scope = [provider.lower() for provider in providers]
-        with self._lock:
-            self._scopes.append(scope)
-            self._reselect()
         try:
+            with self._changing():
+                self._scopes.append(scope)
+                self._reselect()
             yield
         finally:
-            with self._lock:
+            with self._changing():
                 # Threads may leave their scopes in any order.
                 self._scopes = [other for other in self._scopes if other is not scope]
                 self._reselect()
@@ -166,6 +169,27 @@ class Registry:
         installed = [plugin for plugin in self._plugins if plugin.distribution]
         providers = settings.unmatched(settings.PREFER, "provider", self.catalogue.providers())
         return discovery.misnamed_in_environment(installed) + providers
+
+    @contextmanager
+    def _changing(self) -> Iterator[None]:
+        try:
+            with self._lock:
+                yield
+        finally:
+            if self.binder is not None:
+                self.binder.drop_outdated_code()
+
+    def _collected(self, implementation: object, name: str | None) -> Plugin:
+        self.load()
+        taken = {plugin.name.lower() for plugin in self._plugins if plugin.state == "loaded"}
+        plugin = Plugin(str(name) if name else _unused_name(implementation, taken))
+        if plugin.name.lower() in taken:
+            raise PluginError(f"A plugin named {plugin.name!r} is registered. Undo it, or pass another name.")
+        plugin.collect(lambda: implementation)
+        if plugin.state == "loaded" and not plugin.declares.has_hooks:
+            wanted = "pass a module or object that has @hookimpl functions"
+            plugin.fail(PluginError(f"this {type(implementation).__name__} implements no hook; {wanted}"))
+        return plugin
 
     def _discover(self) -> None:
         # A plugin may import opreg. That call returns at once, and this one binds for it.
@@ -203,13 +227,15 @@ class Registry:
 
     def _rebuild(self) -> PluginFault | None:
         try:
-            self.catalogue = Catalogue(self._plugins)
-            if self._bind_wanted:
-                from opreg_core._internal.binding.binder import Binder
-                from opreg_core._internal.binding.vendors import Rebind
+            if not self._bind_wanted:
+                self.catalogue = Catalogue(self._plugins)
+                return None
+            from opreg_core._internal.binding.binder import Binder
+            from opreg_core._internal.binding.vendors import Rebind
 
-                self.binder = self.binder or Binder(Rebind(self._lock, self.refresh))
-                self.binder.sync(self.catalogue, self.preferred)
+            self.binder = self.binder or Binder(Rebind(self._lock, self.refresh))
+            self.catalogue = Catalogue(self._plugins, self.binder.is_foreign)
+            self.binder.sync(self.catalogue, self.preferred)
         except PluginFault as fault:
             return fault
         return None
@@ -224,7 +250,12 @@ class Registry:
 
     def _reselect(self) -> None:
         if self.binder is not None:
-            self.binder.reselect(self.preferred)
+            try:
+                self.binder.reselect(self.preferred)
+            except PluginFault as fault:
+                raise PluginError(
+                    f"Plugin {fault.plugin} cannot be preferred: {fault.cause}."
+                ) from fault.cause
 
     def _warn(self, asker: Plugin | None) -> None:
         failed = [plugin for plugin in self._plugins if plugin is not asker and not settings.is_strict()]

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import partial
 from typing import NamedTuple
 
-from opreg_core.catalogue import Entry
+from opreg_core.catalogue import Entry, Owned
 from opreg_core.declarations import Kernel, Vendor
 from opreg_core.import_hooks import is_installed
 
@@ -13,13 +14,15 @@ from opreg_core.import_hooks import is_installed
 class VendorStanding(NamedTuple):
     """Where a vendor's library stands with one op.
 
-    `cause` and `cure` are set if its kernel cannot run. `mismatch` is its schema, if that is not ours.
+    `cause` and `cure` are set if its kernel cannot run. `mismatch` is its schema, if we cannot serve that;
+    `other_schema` is one that we can serve, although it is not ours.
     """
 
     vendor: Vendor
     cause: str | None = None
     cure: str = ""
     mismatch: str | None = None
+    other_schema: str | None = None
 
 
 class Candidate(NamedTuple):
@@ -59,12 +62,7 @@ def select(
     entry: Entry, device: str | None, preferred: Sequence[str], standing: VendorStanding | None
 ) -> Selection:
     """`device=None` stands for any device that has no kernel of its own."""
-
-    def rank(candidate: Candidate) -> tuple[int, int, bool, str]:
-        name = candidate.provider.lower()
-        preference = preferred.index(name) if name in preferred else len(preferred)
-        return preference, -candidate.priority, candidate.device is None, candidate.provider
-
+    rank = partial(_rank, preferred=preferred)
     chain: list[Candidate] = []
     rejected = []
     for candidate in sorted(candidates(entry, standing.vendor if standing else None), key=rank):
@@ -85,21 +83,41 @@ def select(
     return Selection(chain, rejected, stand_ins)
 
 
+def preferred_kernels(kernels: Sequence[Owned[Kernel]], preferred: Sequence[str]) -> list[Owned[Kernel]]:
+    """Those that may run in place of an op which no plugin owns, in the order in which they are tried."""
+    wanted = [owned for owned in kernels if owned.declaration.provider.lower() in preferred]
+    return sorted(
+        (owned for owned in wanted if not absent_modules(owned.declaration)),
+        key=lambda owned: _rank(owned.declaration, preferred),
+    )
+
+
+def _rank(kernel: Candidate | Kernel, preferred: Sequence[str]) -> tuple[int, int, bool, str]:
+    name = kernel.provider.lower()
+    preference = preferred.index(name) if name in preferred else len(preferred)
+    return preference, -kernel.priority, kernel.device is None, kernel.provider
+
+
 def absent_modules(kernel: Kernel) -> list[str]:
     return [module for module in kernel.requires if not is_installed(module)]
+
+
+def obstacle(kernel: Candidate | Kernel, device: str | None) -> str | None:
+    """Why a kernel cannot run on a device, whatever its op."""
+    if kernel.device not in (None, device):
+        return f"it runs on {kernel.device} only"
+    if isinstance(kernel, Kernel) and (absent := absent_modules(kernel)):
+        return (
+            f"it requires {' and '.join(absent)}, which {'is' if len(absent) == 1 else 'are'} not installed"
+        )
+    return None
 
 
 def _obstacle(
     entry: Entry, candidate: Candidate, device: str | None, standing: VendorStanding | None
 ) -> str | None:
-    if candidate.device not in (None, device):
-        return f"it runs on {candidate.device} only"
-    if unavailable := entry.unavailable:
-        return unavailable
-    if candidate.kernel is not None and (absent := absent_modules(candidate.kernel)):
-        return (
-            f"it requires {' and '.join(absent)}, which {'is' if len(absent) == 1 else 'are'} not installed"
-        )
+    if reason := obstacle(candidate.kernel or candidate, device) or entry.unavailable:
+        return reason
     if standing is None:
         return None
     if candidate.kernel is None:

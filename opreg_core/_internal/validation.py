@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from opreg_core.declarations import Backend, Kernel, Limit, Op, TorchNeed
@@ -16,12 +17,8 @@ def _is_device_type(value: object) -> bool:
     return isinstance(value, str) and value.isidentifier() and value.islower()
 
 
-def _are_limits(value: object) -> bool:
-    return (
-        all(isinstance(limit, Limit) for limit in value)
-        if isinstance(value, list | tuple)
-        else is_target(value)
-    )
+def _are(kind: Any, value: object) -> bool:
+    return isinstance(value, list | tuple) and all(isinstance(item, kind) for item in value)
 
 
 def _is_need(value: object) -> bool:
@@ -35,7 +32,12 @@ _RULES: list[tuple[str, str, Callable[[object], bool]]] = [
         "a string",
         lambda x: isinstance(x, str),
     ),
-    ("target load supports backward samples when", "a callable or a 'module:attribute' string", is_target),
+    ("target load supports samples when rules guard", "a callable or a 'module:attribute' string", is_target),
+    ("backward", "a callable or a 'module:attribute' string", lambda x: x is False or is_target(x)),
+    ("tags requires", "a tuple of names", partial(_are, str)),
+    ("saves", "a tuple of argument names and result positions", partial(_are, str | int)),
+    ("non_differentiable", "a tuple of result positions", partial(_are, int)),
+    ("autocast", "'lower' or 'float32'", lambda x: x in ("lower", "float32")),
     (
         "writes returns host_args arg_names",
         "a tuple of argument names",
@@ -43,7 +45,7 @@ _RULES: list[tuple[str, str, Callable[[object], bool]]] = [
     ),
     ("device", "a device type such as 'cpu'", _is_device_type),
     ("priority", "a number", lambda x: isinstance(x, (int, float))),
-    ("limits", "a tuple of Limits, or a function", _are_limits),
+    ("limits", "a tuple of Limits, or a function", lambda x: _are(Limit, x) or is_target(x)),
     ("needs", "a TorchNeed with a version such as '2.8'", _is_need),
 ]
 _RULE_OF = {name: (wanted, test) for names, wanted, test in _RULES for name in names.split()}
@@ -70,18 +72,21 @@ def validate(declaration: Any) -> None:
 def checked_schema(op: Op) -> Schema:
     schema = parse(op.schema)
     tensors = [slot.name for slot in schema.arguments if slot.type.startswith("Tensor")]
-    for name in (*op.writes, *op.host_args, *op.returns):
-        if name is not None and name not in tensors:
+    for name in (
+        *op.writes,
+        *op.host_args,
+        *(re.sub(r"\[\d+\]$", "", str(one)) for one in op.returns if one),
+    ):
+        if name not in tensors:
             raise PluginError(f"{schema.name} has no tensor argument {name!r}; it has {tensors}")
     for field, slots in (("returns", schema.results), ("arg_names", schema.arguments)):
         if (count := len(getattr(op, field))) not in (0, len(slots)):
             raise PluginError(f"{schema.name}: {field} must have {len(slots)} entries, got {count}")
-    if op.backward is not None and (op.writes or any(slot.written for slot in schema.arguments)):
-        raise PluginError(f"{schema.name} writes to an argument, and torch allows such an op no backward")
-    if op.backward is not None and any(
-        slot.keyword_only for slot in schema.arguments if slot.name in tensors
-    ):
-        raise PluginError(f"{schema.name} has a keyword-only tensor, and torch allows such an op no backward")
+    for kept in (*(op.saves or ()), *op.non_differentiable):
+        if isinstance(kept, int) and not 0 <= kept < len(schema.results):
+            raise PluginError(f"{schema.name} has {len(schema.results)} results, and none at position {kept}")
+        if isinstance(kept, str) and kept not in (*op.arg_names, *(slot.name for slot in schema.arguments)):
+            raise PluginError(f"{schema.name} cannot save {kept!r}, which is none of its arguments")
     return schema
 
 

@@ -64,7 +64,7 @@ def notes(entry: Entry) -> Iterator[str]:
         yield f"These stay on the CPU: {named(op.host_args)}."
     if op.needs:
         yield f"It needs torch {op.needs.version} or later, for {op.needs.feature}."
-    if op.backward is not None:
+    if entry.has_gradient:
         yield "It has a backward."
 
 
@@ -77,7 +77,7 @@ def _facts(entry: Entry) -> dict[str, object]:
         "writes": entry.written,
         "returns": entry.returned,
         "host_args": entry.op.host_args,
-        "has_backward": entry.op.backward is not None,
+        "has_backward": entry.has_gradient,
         "has_samples": entry.op.samples is not None,
     }
 

@@ -6,29 +6,22 @@ import inspect
 import re
 import sys
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache, partial
 from typing import Any, TypeVar
 
 import torch
-from torch._library.autograd import Info, make_autograd_impl
 from torch._library.fake_impl import FakeImplHolder
 from torch._library.simple_registry import singleton as _simple_registry
-from torch._subclasses.fake_tensor import FakeTensorMode
-from torch._subclasses.functional_tensor import FunctionalTensorMode
+from torch._subclasses.fake_tensor import FakeTensor, FakeTensorMode
+from torch._subclasses.functional_tensor import FunctionalTensor, FunctionalTensorMode
+from torch.autograd import forward_ad
 from torch.library import Library
-from torch.utils._python_dispatch import _disable_current_modes
-from torch.utils._pytree import tree_flatten, tree_leaves, tree_map_only, tree_unflatten
+from torch.utils._python_dispatch import _disable_current_modes, _get_current_dispatch_mode_stack
+from torch.utils._pytree import tree_leaves, tree_map_only
 
-__all__ = [
-    "FakeTensorMode",
-    "FunctionalTensorMode",
-    "tree_flatten",
-    "tree_leaves",
-    "tree_map_only",
-    "tree_unflatten",
-]
+__all__ = ["FakeTensorMode", "FunctionalTensorMode", "tree_leaves", "tree_map_only"]
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -36,7 +29,11 @@ _C: Any = torch._C
 
 ANY_DEVICE = "CompositeExplicitAutograd"
 EXTENSION_DEVICE = "PrivateUse1"
-_TRANSFORMS = "FuncTorchDynamicLayerFrontMode"
+# Above autograd, and reached only under torch.func, or only by tensor subclasses and dispatch modes.
+TRANSFORMS = "FuncTorchDynamicLayerFrontMode"
+SUBCLASSES_AND_MODES = "PythonTLSSnapshot"
+CAN_WRAP_KERNELS = hasattr(torch.library, "get_kernel")
+OpNamespace: Any = torch._ops._OpNamespace
 DYNAMO_REGISTRY = "torch._dynamo.backends.registry"
 INDUCTOR_CODEGEN = "torch._inductor.codegen.common"
 
@@ -56,7 +53,10 @@ below_autograd = _C._AutoDispatchBelowAutograd
 extension_device_name: Callable[[], str] = _C._get_privateuse1_backend_name
 
 _NO_KEYS = _C.DispatchKeySet(_C.DispatchKey.Undefined)
-writes_are_uncounted = partial(_C._dispatch_tls_is_dispatch_key_excluded, _C.DispatchKey.ADInplaceOrView)
+_autograd_is_off = partial(_C._dispatch_tls_is_dispatch_key_excluded, _C.DispatchKey.AutogradFunctionality)
+AFTER_AUTOGRAD = _C._after_autograd_keyset
+# Its "_current_level" is -1 outside forward mode. A dict is the quickest thing to ask.
+forward_mode: dict[str, Any] = vars(forward_ad)
 _DEFAULT_INCLUDED = _NO_KEYS.add(_C.DispatchKey.BackendSelect).add(_C.DispatchKey.ADInplaceOrView)
 
 
@@ -92,28 +92,36 @@ def dispatch_key(device: str) -> str:
         return EXTENSION_DEVICE
 
 
-def defaults(overload: Any) -> dict[str, Any]:
-    return {arg.name: arg.default_value for arg in overload._schema.arguments if arg.has_default_value()}
+def schema_defaults(schema: str) -> dict[str, Any]:
+    return {
+        arg.name: arg.default_value for arg in _C.parse_schema(schema).arguments if arg.has_default_value()
+    }
 
 
 def overload_name(overload: object) -> str | None:
     return str(overload.name()) if isinstance(overload, torch._ops.OpOverload) else None
 
 
-def define(library: Library, schema: str) -> None:
+def define(library: Library, schema: str, tags: Sequence[torch.Tag] = ()) -> None:
     """`Library.define`, without its probe of `torch.ops`, which is slow and publishes half-bound ops."""
     local = schema.partition("::")[2]
     name = local.partition("(")[0].strip()
     assert library.m is not None
-    library.m.define(local, "", ())
+    library.m.define(local, "", tags)
     library._op_defs.add(f"{library.ns}::{name}")
-    if (packet := vars(getattr(torch.ops, library.ns)).get(name.partition(".")[0])) is not None:
+    if (packet := cached_packet(schema.partition("(")[0].strip())) is not None:
         torch._ops._refresh_packet(packet)
+
+
+def cached_packet(name: str) -> Any:
+    """torch's object for an op, if anyone has asked for it."""
+    namespace, _, local = name.partition("::")
+    return vars(getattr(torch.ops, namespace)).get(local.partition(".")[0])
 
 
 def uncached_packet(namespace: str, name: str) -> object:
     holder = getattr(torch.ops, namespace)
-    packet = type(holder).__getattr__(holder, name)
+    packet = OpNamespace.__getattr__(holder, name)
     vars(holder).pop(name, None)
     return packet
 
@@ -124,36 +132,34 @@ def cache_packet(namespace: str, name: str, packet: Any) -> None:
         setattr(getattr(torch.ops, namespace), name, packet)
 
 
-def override(library: Library, name: str, kernel: Callable[..., Any], key: str) -> None:
+def impl(library: Library, name: str, kernel: Callable[..., Any], key: str, *, keys: bool = False) -> None:
+    """`Library.impl`, without its bookkeeping. With `keys`, the kernel's first argument is the key set."""
+    assert library.m is not None
+    library.m.impl(name, key, kernel, keys)
+
+
+def override(
+    library: Library, name: str, kernel: Callable[..., Any], key: str, *, keys: bool = False
+) -> None:
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", message="(?s).*Overriding a previously registered kernel")
-        assert library.m is not None
-        library.m.impl(name, key, kernel, False)
+        impl(library, name, kernel, key, keys=keys)
+
+
+def boxed_kernel(name: str, key: str) -> Callable[..., Any]:
+    """What a key runs now, callable with a key set after it has been overridden. Needs `CAN_WRAP_KERNELS`."""
+    call: Callable[..., Any] = _C._dispatch_get_computed_kernel_for_dispatch_key(name, _key(key)).call_boxed
+    return call
 
 
 def native_kernel(name: str, key: str) -> Callable[..., Any] | None:
-    """The kernel now in a slot, callable after it has been overridden; None where torch cannot give it."""
-    if not hasattr(torch.library, "get_kernel"):
-        return None
-    kernel: Any = torch.library.get_kernel(name, key)
-    keys = _C.DispatchKeySet(getattr(_C.DispatchKey, key))
-    return lambda *args, **kwargs: kernel.call_boxed(keys, *args, **kwargs)
+    """A device's `boxed_kernel`, to call with the arguments alone; None where torch cannot give it."""
+    return partial(boxed_kernel(name, key), _C.DispatchKeySet(_key(key))) if CAN_WRAP_KERNELS else None
 
 
-def before_transforms(library: Library, name: str, check: Callable[..., None]) -> None:
-    """Run `check` on the arguments as torch.func's transforms see them. Other calls never reach this key."""
-    if not hasattr(torch.library, "get_kernel") or has_kernel(name, _TRANSFORMS):
-        return
-    transform: Any = _C._dispatch_get_computed_kernel_for_dispatch_key(
-        name, getattr(_C.DispatchKey, _TRANSFORMS)
-    )
-
-    def kernel(keys: Any, /, *args: Any, **kwargs: Any) -> Any:
-        check(*args, **kwargs)
-        return transform.call_boxed(keys, *args, **kwargs)
-
-    assert library.m is not None
-    library.m.impl(name, _TRANSFORMS, hide_from_dynamo(kernel), True)
+@cache
+def _key(name: str) -> Any:
+    return getattr(_C.DispatchKey, name)
 
 
 def register_fake(library: Library, name: str, function: Callable[..., Any]) -> None:
@@ -174,41 +180,91 @@ def register_mode_rule(library: Library, name: str, mode: type, rule: Callable[.
     )
 
 
-def autograd_kernel(
-    overload: Any, backward: Callable[..., Any], save: Callable[..., Any]
-) -> Callable[..., Any]:
-    """The kernel that `torch.library.register_autograd` would bind."""
-    return make_autograd_impl(overload, Info(backward, save))
-
-
-def set_traced_autograd(overload: Any, kernel: Callable[..., Any] | None) -> None:
-    """Set or clear an autograd kernel that only tracing uses, so that eager calls pay nothing for it."""
-    overload.py_kernels.pop(_C.DispatchKey.Autograd, None)
-    overload._dispatch_cache.clear()
-    if kernel is not None:
-        overload.py_impl(_C.DispatchKey.Autograd)(kernel)
+def has_tangent(tensor: torch.Tensor) -> bool:
+    return not _autograd_is_off() and forward_ad.unpack_dual(tensor).tangent is not None
 
 
 def is_differentiated_by_transform(tensor: torch.Tensor) -> bool:
     if not _C._functorch.is_gradtrackingtensor(tensor):
         return False
-    has_tangent = torch.autograd.forward_ad.unpack_dual(tensor).tangent is not None
-    return has_tangent or (tensor.requires_grad and torch.is_grad_enabled())
+    return has_tangent(tensor) or (tensor.requires_grad and torch.is_grad_enabled())
+
+
+def is_traced(tensor: torch.Tensor) -> bool:
+    return isinstance(tensor, FakeTensor | FunctionalTensor)
+
+
+def is_wrapper_subclass(tensor: torch.Tensor) -> bool:
+    return bool(_C._dispatch_keys(tensor).has(_C.DispatchKey.Python)) and not is_traced(tensor)
+
+
+def is_plain(tensor: torch.Tensor) -> bool:
+    """Whether a kernel may take a tensor's memory at face value, and no mode is watching."""
+    wrapped = _C._dispatch_isTensorSubclassLike(tensor)
+    return not (wrapped or tensor.is_conj() or tensor.is_neg() or _get_current_dispatch_mode_stack())
+
+
+def flop_tables() -> list[dict[Any, Any]]:
+    """The formulas of each running `FlopCounterMode`, which copied them when it was made."""
+    counters = (getattr(mode, "counter", None) for mode in _get_current_dispatch_mode_stack())
+    return [counter.flop_registry for counter in counters if hasattr(counter, "flop_registry")]
+
+
+def flop_formulas() -> dict[Any, Any]:
+    formulas: dict[Any, Any] = sys.modules["torch.utils.flop_counter"].flop_registry
+    return formulas
+
+
+def forget_compiled_code() -> None:
+    if "torch._dynamo" in sys.modules:
+        sys.modules["torch._dynamo"].reset_code_caches()
 
 
 def view_base(tensor: torch.Tensor) -> torch.Tensor:
     return tensor if tensor._base is None else tensor._base
 
 
-def destroy(library: Library) -> None:
-    namespace = getattr(torch.ops, library.ns)
-    packets = {name.partition("::")[2].partition(".")[0] for name in library._op_defs}
+def destroy(library: Library, gone: Callable[[str], Exception] = RuntimeError) -> None:
+    """Whoever still holds one of its ops gets `gone(name)`, where torch would read freed memory."""
+    names = list(library._op_defs)
+    packets = {
+        name.partition(".")[0]: packet for name in names if (packet := cached_packet(name)) is not None
+    }
+    for name in names:
+        packet_name, _, overload_name = name.partition(".")
+        if (overload := getattr(packets.get(packet_name), overload_name or "default", None)) is not None:
+            overload._op = overload._op_dk = vars(overload)["_handle"] = _Gone(
+                overload._op, partial(gone, name)
+            )
     # Older releases of `_destroy` stumble over overloads and leave stale packets cached.
     library._op_defs.clear()
     library._destroy()
-    for packet in packets:
-        if vars(namespace).pop(packet, None) is not None and packet in namespace._dir:
-            namespace._dir.remove(packet)
+    namespace = getattr(torch.ops, library.ns)
+    for name, packet in packets.items():
+        if _C._jit_get_schemas_for_operator(name):
+            for key in [key for key in packet._dir if isinstance(vars(packet)[key]._op, _Gone)]:
+                packet._dir.remove(key)
+                delattr(packet, key)
+            torch._ops._refresh_packet(packet)
+        else:
+            packet._op = _Gone(packet._op, partial(gone, name))
+            del vars(namespace)[packet.__name__]
+            namespace._dir[:] = [other for other in namespace._dir if other != packet.__name__]
+
+
+class _Gone:
+    """Takes the place of the native function in an op object, whose hash is that function's."""
+
+    def __init__(self, function: object, error: Callable[[], Exception]) -> None:
+        self._hash, self._error = hash(function), error
+
+    def __hash__(self) -> int:
+        return self._hash
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        raise self._error()
+
+    redispatch_boxed = __call__
 
 
 def forget_fake_results() -> None:
@@ -241,12 +297,13 @@ def _autocast_keys() -> Any:
         return _C._dispatch_tls_local_exclude_set()
 
 
-def salt_compile_caches(salt: str) -> None:
+def salt_compile_caches(current_salt: Callable[[], str]) -> None:
     """Append to the cache tag as it is read: a stored value would be per thread, or lost to the user's own."""
     config: Any = torch.compiler.config
 
     def salted(module: Any) -> str:
         tag = str(module.__getattr__("cache_key_tag"))
+        salt = current_salt()
         return re.sub(r"\+opreg-[0-9a-f]{16}", "", tag) + (f"+opreg-{salt}" if salt else "")
 
     # Each config module has a class to itself.

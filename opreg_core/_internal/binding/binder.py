@@ -2,31 +2,34 @@
 
 from __future__ import annotations
 
-import hashlib
+import warnings
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from torch.library import Library
 
-from opreg_core._internal.binding import _torch, repair
+from opreg_core._internal.binding import _torch, namespaces, repair, salt
 from opreg_core._internal.binding.bound_op import BoundOp
 from opreg_core._internal.binding.device_overrides import bind_device_overrides
 from opreg_core._internal.binding.extensions import Undo, bind_backend, bind_shape_rules
 from opreg_core._internal.binding.lookup import find_overload
+from opreg_core._internal.binding.tensors import device_type
 from opreg_core._internal.binding.vendors import Rebind, VendorGate
 from opreg_core._internal.plugins import Plugin, PluginFault
 from opreg_core._internal.selection import VendorStanding
 from opreg_core.catalogue import Catalogue, Entry
 from opreg_core.declarations import Backend, DeviceOverrides, Meta
-from opreg_core.errors import PluginError
-from opreg_core.import_hooks import Watch, once_imported
-from opreg_core.schema import canonical, namespace_of
-from opreg_core.targets import Target, target_name
+from opreg_core.errors import MissingOpError, OpregWarning, PluginError, UnknownOpError, chain_text
+from opreg_core.schema import canonical, namespace_of, packet_name
+from opreg_core.settings import is_strict
+
+if TYPE_CHECKING:
+    from opreg_core._internal.binding.foreign import ForeignOp
 
 # Also keeps each binder that has ops alive: torch drops the ops of a collected Library.
-_salts: dict[Binder, str] = {}
+_active: dict[Binder, None] = {}
 
 
 class Binder:
@@ -37,22 +40,52 @@ class Binder:
         self._gates: dict[str, VendorGate] = {}
         self._libraries: dict[tuple[Plugin, str], Library] = {}
         self._extensions: dict[Hashable, Undo] = {}
-        self._tracer_watch: Watch | None = None
+        self._foreign: dict[str, ForeignOp] = {}
+        self._unprepared: dict[str, list[BoundOp]] = {}
+        # Plugins whose binding was interrupted, and must start again.
+        self._torn: set[Plugin] = set()
+        self._outdated_code = False
 
     def sync(self, catalogue: Catalogue, preferred: Sequence[str]) -> None:
         """Raises `PluginFault` if torch refuses something; the next call takes that plugin's part out."""
         self._catalogue = catalogue
+        _active[self] = None
         self._drop_departed()
         self._sync_gates()
+        self._listen()
         self._bind_new()
-        self._guard_traces()
         self.reselect(preferred)
+        self._prepare_those_in_use()
         self._sync_extensions()
-        self._salt_compile_caches()
+        if not (self.ops or self._extensions or self._foreign):
+            del _active[self]
+        _torch.salt_compile_caches(_salt)
 
     def reselect(self, preferred: Sequence[str]) -> None:
         for name, bound in self.ops.items():
-            bound.update(self._catalogue.entries[name], preferred)
+            self._outdated_code |= bound.update(self._catalogue.entries[name], preferred)
+        for name, kernels in self._catalogue.foreign.items():
+            if name not in self._foreign:
+                from opreg_core._internal.binding.foreign import ForeignOp
+
+                self._foreign[name] = ForeignOp(name)
+            with _blaming(kernels[0].plugin, f"its kernel for {name}"):
+                self._foreign[name].update(kernels, preferred)
+
+    def drop_outdated_code(self) -> None:
+        """Call this without the registry's lock, for which a thread that is compiling may be waiting."""
+        if self._outdated_code:
+            self._outdated_code = False
+            _torch.forget_compiled_code()
+
+    def is_foreign(self, name: str) -> bool:
+        """Whether torch has an overload that no plugin defined."""
+        return name not in self.ops and _torch.defined_schema(name) is not None
+
+    def has_other_schema(self, packet: str) -> bool:
+        self.open(namespace_of(packet))
+        standings = (one.standing for name, one in self.ops.copy().items() if packet_name(name) == packet)
+        return any(one is not None and (one.other_schema or one.mismatch) for one in standings)
 
     def open(self, namespace: str) -> None:
         if namespace in self._gates:
@@ -67,8 +100,8 @@ class Binder:
         gate = self._gates.get(namespace_of(entry.name))
         if gate is not None and gate.vendor.device == device:
             gate.open()
-        if entry.name in self.ops:
-            return self.ops[entry.name].standing
+        if (bound := self.ops.get(entry.name)) is not None:
+            return bound.standing
         return VendorStanding(gate.vendor) if gate else None
 
     def vendor_with_meta(self, entry: Entry) -> str | None:
@@ -78,7 +111,7 @@ class Binder:
     def notes(self, plugin: Plugin) -> list[str]:
         return [
             f"{name} is left to {bound.standing.vendor.module}, whose schema differs: {bound.standing.mismatch}"
-            for name, bound in self.ops.items()
+            for name, bound in self.ops.copy().items()
             if bound.entry.plugin is plugin and bound.standing and bound.left_to_vendor
         ]
 
@@ -88,26 +121,97 @@ class Binder:
             return name
         if not name.startswith(repair.twin_namespace("")):
             return None
-        return next((original for original in self.ops if repair.twin_name(original) == name), None)
+        return next((original for original in self.ops.copy() if repair.twin_name(original) == name), None)
 
     def traced_op(self, entry: Entry) -> Any:
         self.open(namespace_of(entry.name))
-        twin = repair.twin_name(entry.name)
-        return find_overload(twin if _torch.defined_schema(twin) else entry.name)
+        original, twin = find_overload(entry.name), repair.twin_name(entry.name)
+        return find_overload(twin) if _torch.defined_schema(twin) else original
 
     def all_arguments(self, entry: Entry, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[str, Any]:
         given = entry.schema.by_name(args, kwargs)
         if len(given) < len(entry.schema.arguments):
-            given = _torch.defaults(find_overload(entry.name)) | given
+            self.open(namespace_of(entry.name))
+            given = self.ops[entry.name].defaults | given
         return {slot.name: given[slot.name] for slot in entry.schema.arguments}
 
+    def cache_facts(self) -> list[str]:
+        """All that a cached graph depends on, beyond what torch knows."""
+        catalogue, facts = self._catalogue, []
+        code: list[object] = [owned.declaration.target for owned in catalogue.declared(Meta)]
+        facts += [f"{owned.declaration.op} {owned.declaration.device}" for owned in catalogue.declared(Meta)]
+        for entry in catalogue.entries.values():
+            op = entry.op
+            fields = (
+                op.writes,
+                op.returns,
+                op.saves,
+                op.non_differentiable,
+                op.tags,
+                op.autocast,
+                op.traceable,
+            )
+            facts.append(f"{op.schema} {fields} {entry.plugin.version}")
+            code.append((entry.name, op.backward, op.rules, entry.meta and entry.meta.declaration.target))
+            if op.traceable and entry.portable:
+                code.append((entry.name, entry.portable.declaration.target))
+        for name, bound in self.ops.copy().items():
+            if bound.entry.op.traceable:
+                devices = {None, *(owned.declaration.device for owned in bound.entry.kernels)}
+                devices |= {bound.standing.vendor.device} if bound.standing else set()
+                facts += [f"{name} {device} {bound.inlines_on(device)}" for device in devices]
+        return facts + salt.code_facts(code)
+
     def _drop_departed(self) -> None:
-        staying = {plugin for plugin in self._catalogue.plugins if plugin.state == "loaded"}
+        staying = {plugin for plugin in self._catalogue.plugins if plugin.state == "loaded"} - self._torn
+        for name in [name for name in self._foreign if name not in self._catalogue.foreign]:
+            self._foreign.pop(name).release()
         for name in [name for name, bound in self.ops.items() if bound.entry.plugin not in staying]:
-            self.ops.pop(name).release()
+            self.ops[name].release()
+            self._outdated_code |= bool(self.ops.pop(name).traced_on)
         for key in [key for key in self._libraries if key[0] not in staying]:
-            _torch.destroy(self._libraries.pop(key))
+            _torch.destroy(self._libraries[key], partial(_undone, key[0]))
+            del self._libraries[key]
             _torch.forget_fake_results()
+        self._torn.clear()
+
+    def _listen(self) -> None:
+        catalogue = self._catalogue
+        names = {namespace_of(name) for name in catalogue.packets}
+        names |= set(map(repair.twin_namespace, names))
+        failed = (plugin for plugin in catalogue.plugins if plugin.state == "failed")
+        names |= {name for plugin in failed for name in plugin.namespaces() if name.isidentifier()}
+        namespaces.listen(self, names, namespaces.Listener(self._prepare, self._missing))
+
+    def _prepare_those_in_use(self) -> None:
+        for packet, overloads in list(self._unprepared.items()):
+            # A vendor's own code reaches its ops without `torch.ops`.
+            if any(bound.adopted for bound in overloads) or _torch.cached_packet(packet) is not None:
+                with _blaming(overloads[0].entry.plugin, "one of its ops"):
+                    self._prepare(packet)()
+
+    def _prepare(self, packet: str) -> Callable[[], None]:
+        """Finish binding an op, or the one behind a repaired twin. Returns what needs torch's object."""
+        with self._rebind.lock:
+            if packet.startswith(repair.twin_namespace("")):
+                originals = (name for name in self.ops if repair.twin_name(name) == packet)
+                packet = packet_name(next(originals, packet))
+            overloads = [
+                one for one in self._unprepared.get(packet, ()) if self.ops.get(one.entry.name) is one
+            ]
+            for bound in overloads:
+                twins = repair.twin_namespace(namespace_of(packet))
+                bound.prepare(partial(self._library, bound.entry.plugin, twins))
+            self._unprepared.pop(packet, None)
+        return partial(_apply_rules, overloads)
+
+    def _missing(self, name: str) -> Exception | None:
+        owner = self._catalogue.failed_owner(name)
+        if owner is None:
+            return None
+        error = MissingOpError(f"{name} is not registered, because {owner.error}")
+        error.__cause__ = owner.cause
+        return error
 
     def _sync_gates(self) -> None:
         vendors = self._catalogue.vendors
@@ -125,18 +229,17 @@ class Binder:
                 new.setdefault(entry.plugin, []).append(entry)
         for plugin, entries in new.items():
             with _blaming(plugin, "one of its ops"):
+                self._torn.add(plugin)
                 self._bind_plugin(plugin, entries)
+                self._torn.remove(plugin)
 
     def _bind_plugin(self, plugin: Plugin, entries: list[Entry]) -> None:
-        added = []
         for entry in entries:
             _check_types(entry)
             gate = self._gates.get(namespace_of(entry.name))
             if gate is None or gate.state != "pending":
-                added.append(self._bind(entry, gate))
-        for bound in added:
-            twins = repair.twin_namespace(namespace_of(bound.entry.name))
-            bound.bind_tracing(partial(self._library, plugin, twins))
+                bound = self._bind(entry, gate)
+                self._unprepared.setdefault(packet_name(entry.name), []).append(bound)
 
     def _bind(self, entry: Entry, gate: VendorGate | None) -> BoundOp:
         exists = _torch.defined_schema(entry.name) is not None
@@ -149,17 +252,6 @@ class Binder:
         bound = self.ops[entry.name] = BoundOp(entry, library, standing, adopted=exists)
         bound.bind_slots()
         return bound
-
-    def _guard_traces(self) -> None:
-        """Every tracer imports Dynamo, so this part can wait for that, and most processes never pay for it."""
-
-        def guard_all() -> None:
-            for bound in list(self.ops.values()):
-                bound.guard_traces()
-
-        if self._tracer_watch is not None:
-            self._tracer_watch.stop()
-        self._tracer_watch = once_imported(_torch.DYNAMO_REGISTRY, guard_all) if self.ops else None
 
     def _library(self, plugin: Plugin, namespace: str) -> Library:
         if (plugin, namespace) not in self._libraries:
@@ -175,11 +267,15 @@ class Binder:
         for overrides in self._catalogue.declared(DeviceOverrides):
             bind = partial(bind_device_overrides, overrides.plugin, overrides.declaration)
             wanted[overrides.plugin, id(overrides.declaration)] = overrides.plugin, bind
-        for name, rules in self._shape_rules().items():
-            owners = [plugin for plugin, _ in rules.values()]
-            wanted[name, tuple(zip(rules, owners, strict=True))] = (
-                owners[-1],
-                partial(bind_shape_rules, name, rules),
+        rules = self._shape_rules()
+        # A vendor's meta describes its own kernel, and may even ask its device.
+        overruled = {name: one for name, one in self.ops.items() if one.overrules_meta}
+        for name in {**rules, **overruled}:
+            own, bound = rules.get(name, {}), overruled.get(name)
+            owners = [plugin for plugin, _ in own.values()]
+            wanted[name, tuple(zip(own, owners, strict=True)), bound] = (
+                owners[-1] if owners else overruled[name].entry.plugin,
+                partial(bind_shape_rules, name, own, bound and partial(_meta_elsewhere, bound)),
             )
 
         for key in self._extensions.keys() - wanted.keys():
@@ -197,26 +293,36 @@ class Binder:
                 rules.setdefault(canonical(meta.op), {})[meta.device] = owned.plugin, meta
         return rules
 
-    def _salt_compile_caches(self) -> None:
-        """Inductor's disk cache sees neither schemas nor rules, and would serve a graph made under old ones."""
-        facts = [
-            f"{entry.op.schema} {entry.op.writes} {entry.op.returns} {entry.plugin.version} "
-            f"{_code_name(entry.op.backward)} {_code_name(entry.meta.declaration.target if entry.meta else None)}"
-            for entry in self._catalogue.entries.values()
-        ]
-        facts += [f"{name} {sorted(rules)}" for name, rules in self._shape_rules().items()]
-        _salts.pop(self, None)
-        if facts:
-            _salts[self] = _digest([*facts, str(repair.VERSION)])
-        _torch.salt_compile_caches(_digest(list(_salts.values())) if _salts else "")
+
+def _salt() -> str:
+    return salt.digest(fact for binder in list(_active) for fact in binder.cache_facts()) if _active else ""
 
 
-def _code_name(target: Target | None) -> str:
-    return "" if target is None else target_name(target)
+def _meta_elsewhere(bound: BoundOp, /, *args: Any, **kwargs: Any) -> Any:
+    return NotImplemented if bound.is_vendors(device_type(args, kwargs)) else bound.meta(*args, **kwargs)
 
 
-def _digest(facts: list[str]) -> str:
-    return hashlib.sha256("\n".join(sorted(facts)).encode()).hexdigest()[:16]
+def _undone(plugin: Plugin, name: str) -> Exception:
+    return UnknownOpError(
+        f"{name} is gone, because plugin {plugin} was undone. Get the op anew from torch.ops."
+    )
+
+
+def _apply_rules(overloads: Sequence[BoundOp]) -> None:
+    for bound in overloads:
+        entry = bound.entry
+        if entry.op.rules is None or bound.left_to_vendor:
+            continue
+        try:
+            with _torch.outside_any_trace():
+                bound.load(entry.op.rules, "rules", entry.plugin)(find_overload(entry.name))
+        except Exception as error:
+            failure = PluginError(
+                f"{entry.name} goes without its rules from plugin {entry.plugin}: {chain_text(error)}"
+            )
+            if is_strict():
+                raise failure from error
+            warnings.warn(f"opreg: {failure}", OpregWarning, stacklevel=1)
 
 
 def _check_types(entry: Entry) -> None:

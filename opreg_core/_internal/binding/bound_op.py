@@ -2,25 +2,29 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from functools import partial
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from functools import cache, cached_property, partial
+from typing import TYPE_CHECKING, Any
 
-from torch import Tensor, is_grad_enabled
+import torch
 from torch.library import Library
 
-from opreg_core._internal.binding import _torch, gradients, repair
-from opreg_core._internal.binding._torch import any_autocast_enabled, any_requires_grad
+from opreg_core._internal.binding import _torch, repair, wrappers
 from opreg_core._internal.binding.cell import Cell, Function
-from opreg_core._internal.binding.lookup import find_overload, load_target
+from opreg_core._internal.binding.lookup import load_target
+from opreg_core._internal.binding.tensors import device_type, pack, tensors_in
 from opreg_core._internal.plugins import Plugin
-from opreg_core._internal.selection import Candidate, Selection, VendorStanding, select
+from opreg_core._internal.selection import Selection, VendorStanding, select
 from opreg_core.catalogue import Entry
 from opreg_core.declarations import Kernel
-from opreg_core.errors import ArgumentError, NoKernelError, PluginError
+from opreg_core.errors import NoKernelError, PluginError, did_you_mean
 from opreg_core.fallback import report_fallback
-from opreg_core.schema import namespace_of
+from opreg_core.schema import argument_at, namespace_of, parse
 from opreg_core.targets import Factory, Target
+
+if TYPE_CHECKING:
+    from opreg_core._internal.binding.above_device import AboveDevice
 
 
 class BoundOp:
@@ -31,65 +35,78 @@ class BoundOp:
     ) -> None:
         self.entry = entry
         self.standing = standing
+        self.adopted = adopted
         self.vendor_has_meta = adopted and _torch.has_meta(entry.name)
+        # The devices for which a trace holds the portable kernel in the op's place.
+        self.traced_on: set[str] = set()
         self._library = library
-        self._adopted = adopted
         self._preferred: Sequence[str] = ()
         self._cells: dict[str, Cell] = {}
+        self._selections: dict[str | None, Selection] = {}
         self._loaded: dict[tuple[Plugin, str | Factory], Function] = {}
         self._overrides: dict[str, Library] = {}
         self._native: dict[str, Function | None] = {}
-        self._needs_traced_guard = False
-        self._guarded: Any = None
+        self._above: AboveDevice | None = None
 
     @property
     def left_to_vendor(self) -> bool:
         return self.standing is not None and self.standing.mismatch is not None
 
+    @property
+    def overrules_meta(self) -> bool:
+        """Whether our meta serves the devices that are not the vendor's, in place of the vendor's."""
+        has_one = self.entry.meta is not None or self.entry.op.traceable
+        return self.vendor_has_meta and has_one and _torch.ANY_DEVICE in self._cells
+
     def bind_slots(self) -> None:
-        name = self.entry.name
+        """What every op needs at once. The rest waits for `prepare`."""
+        name, library = self.entry.name, self._library
         if self.left_to_vendor:
             return
-        takes_tensors = any("Tensor" in slot.type for slot in self.entry.schema.arguments)
-        if not self._adopted:
-            _torch.define(self._library, self.entry.op.schema)
-        if not (self._adopted and self._vendor_has(_torch.ANY_DEVICE, "CompositeImplicitAutograd")):
-            self._library.impl(
-                name, self._slot(_torch.ANY_DEVICE, None if takes_tensors else "cpu"), _torch.ANY_DEVICE
+        if not self.adopted:
+            _torch.define(library, self.entry.op.schema, _tags(tuple(self.entry.op.tags)))
+        if not self._vendor_has(_torch.ANY_DEVICE, "CompositeImplicitAutograd"):
+            takes_tensors = any("Tensor" in slot.type for slot in self.entry.schema.arguments)
+            _torch.impl(
+                library,
+                name,
+                self._slot(_torch.ANY_DEVICE, None if takes_tensors else "cpu"),
+                _torch.ANY_DEVICE,
             )
             if not self.vendor_has_meta:
-                self._cells["Meta"] = Cell(self._choose_meta)
-                _torch.register_fake(self._library, name, self._naming(self._cells["Meta"]))
+                _torch.register_fake(library, name, self.meta)
 
-    def bind_tracing(self, twin_library: Callable[[], Library]) -> None:
-        """The part that needs torch's op object, and so comes after all the op's overloads exist."""
+    def prepare(self, twin_library: Callable[[], Library]) -> None:
+        """Bind the part above the device's kernel, before the op's first use."""
+        from opreg_core._internal.binding.above_device import AboveDevice
+
         entry = self.entry
-        if self.left_to_vendor or (self._adopted and self._vendor_has("CompositeImplicitAutograd")):
+        if self._above or self.left_to_vendor or self._vendor_has("CompositeImplicitAutograd"):
             return
-        if repair.needs_repair(entry):
-            repair.bind_twin(entry, self._library, twin_library())
-        if self._adopted and self._vendor_has("Autograd", "AutogradPrivateUse1"):
-            return
-        gradients.guard_transforms(self._library, entry)
-        if entry.op.backward is not None:
-            gradients.bind_backward(
-                self._library, entry, partial(self._load, entry.op.backward, "backward", entry.plugin)
-            )
-        else:
-            self._needs_traced_guard = True
+        # A vendor's own way to functionalize leads to its other ops, which only its device need have.
+        functionalized = self._vendor_has("Functionalize") and not entry.op.writes
+        if (repair.needs_repair(entry) or functionalized) and not _torch.defined_schema(
+            repair.twin_name(entry.name)
+        ):
 
-    def guard_traces(self) -> None:
-        if self._needs_traced_guard and self._guarded is None:
-            self._guarded = find_overload(self.entry.name)
-            _torch.set_traced_autograd(self._guarded, gradients.traced_guard(self.entry, self._guarded))
+            def spared(args: Sequence[Any], kwargs: Mapping[str, Any]) -> bool:
+                return functionalized and self.is_vendors(device_type(args, kwargs))
 
-    def update(self, entry: Entry, preferred: Sequence[str]) -> None:
-        """Follow a change of kernels, meta or preference."""
-        self.entry, self._preferred = entry, preferred
+            other = self.standing and self.standing.other_schema
+            installed = replace(entry, schema=parse(other)) if other else entry
+            repair.bind_twin(installed, self._library, twin_library(), _tags(tuple(entry.op.tags)), spared)
+        above = AboveDevice(self)
+        above.bind(self._library)
+        self._above = above
+
+    def update(self, entry: Entry, preferred: Sequence[str]) -> bool:
+        """Follow a change of kernels, meta or preference. True if that outdates compiled code."""
+        before = self.entry.portable if self.traced_on else None
+        self.entry, self._preferred, self._selections = entry, preferred, {}
         # A plugin that was undone may come back with new code under the same names.
         self._loaded = {key: function for key, function in self._loaded.items() if key[0] in entry.plugins}
         if self.left_to_vendor:
-            return
+            return False
         devices = {owned.declaration.device for owned in entry.kernels}
         if self.standing is not None:
             devices.add(self.standing.vendor.device)
@@ -97,28 +114,72 @@ class BoundOp:
             self._bind_device(device)
         for cell in self._cells.values():
             cell.reset()
+        if self._above is not None:
+            self._above.forget_choices()
+        if before is None or (before == entry.portable and all(map(self.inlines_on, list(self.traced_on)))):
+            return False
+        self.traced_on.clear()
+        return True
 
     def release(self) -> None:
         """Undo what the shared library does not hold."""
         for library in self._overrides.values():
             _torch.destroy(library)
-        if self._guarded is not None:
-            _torch.set_traced_autograd(self._guarded, None)
 
     def standalone(self, kernel: Kernel) -> Function:
-        return self._wrapper(Cell(partial(self._load_kernel, kernel)))
+        return wrappers.device_kernel(self.entry, Cell(partial(self._load_kernel, kernel)))
+
+    @cached_property
+    def meta(self) -> Function:
+        self._cells["meta"] = Cell(self._choose_meta)
+        return wrappers.transparent(self.entry, self._cells["meta"])
+
+    @cached_property
+    def inline(self) -> Function:
+        """A traceable op's portable kernel, for autograd and tracers to see through."""
+        self._cells["inline"] = Cell(self._choose_inline)
+        return wrappers.transparent(self.entry, self._cells["inline"])
+
+    @cached_property
+    def defaults(self) -> dict[str, Any]:
+        other = self.standing and self.standing.other_schema
+        return _torch.schema_defaults(self.entry.op.schema) | (_torch.schema_defaults(other) if other else {})
+
+    def inlines_on(self, device: str | None) -> bool:
+        selection, portable = self._select(device), self.entry.portable
+        if not (self.entry.op.traceable and portable and _torch.ANY_DEVICE in self._cells):
+            return False
+        return [one.kernel for one in selection.chain] == [portable.declaration] and not selection.stand_ins
+
+    def runs_natively_on(self, device: str) -> bool:
+        return any(candidate.kernel is None for candidate in self._select(device).chain)
+
+    def is_vendors(self, device: str) -> bool:
+        return self.adopted and self.standing is not None and self.standing.vendor.device == device
+
+    def vendor_serves(self, key: str) -> bool:
+        return key in self._native
+
+    def load(self, target: Target, role: str, owner: Plugin) -> Function:
+        if not isinstance(target, str | Factory):
+            return target
+        if (owner, target) not in self._loaded:
+            self._loaded[owner, target] = load_target(
+                target, f"the {role} of {self.entry.name} from plugin {owner}"
+            )
+        return self._loaded[owner, target]
 
     def _vendor_has(self, *keys: str) -> bool:
-        return any(_torch.has_kernel(self.entry.name, key) for key in keys)
+        return self.adopted and any(_torch.has_kernel(self.entry.name, key) for key in keys)
 
     def _bind_device(self, device: str) -> None:
         name, key = self.entry.name, _torch.dispatch_key(device)
         if key not in self._cells and key not in self._native:
-            if self._adopted and self._vendor_has(key):
+            if self._vendor_has(key):
                 self._native[key] = _torch.native_kernel(name, key)
             else:
-                self._library.impl(name, self._slot(key, device), key)
-        if key not in self._native or self.standing is None or device != self.standing.vendor.device:
+                _torch.impl(self._library, name, self._slot(key, device), key)
+        if key not in self._native or not self.is_vendors(device):
             return
         # The vendor's kernel keeps its slot unless another one comes first.
         chain = self._select(device).chain
@@ -131,36 +192,13 @@ class BoundOp:
 
     def _slot(self, key: str, device: str | None) -> Function:
         self._cells[key] = Cell(partial(self._choose_kernel, key, device))
-        return self._wrapper(self._cells[key])
-
-    def _wrapper(self, cell: Cell) -> Function:
-        def kernel(*args: Any, **kwargs: Any) -> Any:
-            try:
-                if any_autocast_enabled():
-                    # Autocast would change the precision and the dtypes inside a portable kernel.
-                    with _torch.autocast_disabled():
-                        return kernel(*args, **kwargs)
-                if is_grad_enabled() and any_requires_grad(*args, **kwargs):
-                    return gradients.run_without_backward(self.entry, cell.run, args, kwargs)
-                return cell.run(*args, **kwargs)
-            except ArgumentError as error:
-                error.op = error.op or self.entry.label
-                raise
-
-        return _torch.hide_from_dynamo(kernel)
-
-    def _naming(self, cell: Cell) -> Function:
-        def meta(*args: Any, **kwargs: Any) -> Any:
-            try:
-                return cell.run(*args, **kwargs)
-            except ArgumentError as error:
-                error.op = error.op or self.entry.label
-                raise
-
-        return _torch.hide_from_dynamo(meta)
+        return wrappers.device_kernel(self.entry, self._cells[key])
 
     def _select(self, device: str | None) -> Selection:
-        return select(self.entry, device, self._preferred, self.standing)
+        selections = self._selections
+        if device not in selections:
+            selections[device] = select(self.entry, device, self._preferred, self.standing)
+        return selections[device]
 
     def _choose_kernel(self, key: str, device: str | None) -> Function:
         # The extension device may get its name only after binding.
@@ -173,18 +211,17 @@ class BoundOp:
                 run = self._link(
                     candidate.kernel, candidate in selection.stand_ins, run, candidate is selection.chain[0]
                 )
-        if self.entry.written:
-            return gradients.counting_writes(self.entry, run, always=key == _torch.EXTENSION_DEVICE)
-        return run
+        return wrappers.counting_writes(self.entry, run) if self.entry.written else run
 
     def _link(self, kernel: Kernel, stands_in: bool, otherwise: Function, first: bool) -> Function:
         """A kernel in a chain. Only one that is sure to run is imported before it is needed."""
-        load = partial(self._load_kernel, kernel)
+        load = cache(partial(self._load_kernel, kernel))
         if first and kernel.supports is None and not stands_in:
             return load()
+        supports = kernel.supports and cache(partial(self._load_kernel, kernel, "supports"))
 
         def run(*args: Any, **kwargs: Any) -> Any:
-            if kernel.supports is not None and not self._load_kernel(kernel, "supports")(*args, **kwargs):
+            if supports and not supports()(*args, **kwargs):
                 return otherwise(*args, **kwargs)
             if stands_in:
                 self._report_stand_in(kernel)
@@ -201,42 +238,54 @@ class BoundOp:
         report_fallback(what, str(self.standing.cause), self.standing.cure, topic=vendor.namespace)
 
     def _refuse(self, selection: Selection, /, *args: Any, **kwargs: Any) -> Any:
-        leaves = _torch.tree_leaves((args, kwargs))
-        devices = sorted({leaf.device.type for leaf in leaves if isinstance(leaf, Tensor)}) or ["no device"]
-        others: list[tuple[Candidate, str]] = [
-            (one, "it does not support this call") for one in selection.chain
+        devices = sorted({tensor.device.type for tensor in tensors_in(*args, *kwargs.values())}) or [
+            "no device"
         ]
+        others = [(one, "it does not support this call") for one in selection.chain]
         reasons = "; ".join(f"{one.provider}: {why}" for one, why in others + selection.rejected)
         raise NoKernelError(
             f"{self.entry.label} has no kernel for this call on {' and '.join(devices)} "
             f"({reasons or 'no plugin declares one'})."
         )
 
+    def _choose_inline(self) -> Function:
+        entry = self.entry
+        if entry.portable is None:
+            raise PluginError(f"{entry.label} is traceable, but has no 'portable' kernel for all devices.")
+        kernel = self._load_kernel(entry.portable.declaration)
+        return wrappers.detaching_constants(entry, kernel) if entry.op.non_differentiable else kernel
+
     def _choose_meta(self) -> Function:
         entry = self.entry
         if unavailable := entry.unavailable:
             raise NoKernelError(f"{entry.label} is unavailable: {unavailable}.")
         if entry.meta is not None:
-            return self._load(entry.meta.declaration.target, "meta", entry.meta.plugin)
+            return self._as_installed(self.load(entry.meta.declaration.target, "meta", entry.meta.plugin))
+        if entry.op.traceable:
+            return self._choose_inline()
         if None in entry.returned:
             raise PluginError(
                 f"{entry.label} has no meta function, so it cannot be traced or compiled. "
                 f"Plugin {entry.plugin} should declare a Meta for it."
             )
-        return lambda *args, **kwargs: repair.pack(
-            entry.schema.by_name(args, kwargs).get(str(alias)) for alias in entry.returned
+        return lambda *args, **kwargs: pack(
+            argument_at(entry.schema.by_name(args, kwargs), str(alias)) for alias in entry.returned
         )
 
     def _load_kernel(self, kernel: Kernel, part: str = "target") -> Function:
         owner = next((owned.plugin for owned in self.entry.kernels if owned.declaration is kernel), None)
         role = f"{kernel.provider} kernel" if part == "target" else f"{kernel.provider} kernel's {part}"
-        return self._load(getattr(kernel, part), role, owner or self.entry.plugin)
+        return self._as_installed(self.load(getattr(kernel, part), role, owner or self.entry.plugin))
 
-    def _load(self, target: Target, role: str, owner: Plugin) -> Function:
-        if not isinstance(target, str | Factory):
-            return target
-        if (owner, target) not in self._loaded:
-            self._loaded[owner, target] = load_target(
-                target, f"the {role} of {self.entry.name} from plugin {owner}"
-            )
-        return self._loaded[owner, target]
+    def _as_installed(self, function: Function) -> Function:
+        differs = self.standing is not None and self.standing.other_schema is not None
+        return wrappers.with_defaults(self.entry, self.defaults, function) if differs else function
+
+
+@cache
+def _tags(names: tuple[str, ...]) -> tuple[torch.Tag, ...]:
+    known = torch.Tag.__members__
+    for name in names:
+        if name not in known:
+            raise PluginError(f"torch has no tag {name!r}.{did_you_mean(name, known)}")
+    return tuple(known[name] for name in dict.fromkeys(("pt2_compliant_tag", *names)))

@@ -66,10 +66,13 @@ def bind_backend(plugin: Plugin, backend: Backend) -> Undo:
     return undo
 
 
-def bind_shape_rules(name: str, rules: Mapping[str, tuple[Plugin, Meta]]) -> Undo:
+def bind_shape_rules(
+    name: str, rules: Mapping[str, tuple[Plugin, Meta]], otherwise: Callable[..., Any] | None
+) -> Undo:
     """`rules` maps device types to the rules for one op, since torch takes one handler per op.
 
-    A rule that returns `NotImplemented` leaves the call to torch's own.
+    `otherwise` is the rule for the other devices. A rule that returns `NotImplemented` leaves the call to
+    torch's own.
     """
 
     @cache
@@ -78,20 +81,18 @@ def bind_shape_rules(name: str, rules: Mapping[str, tuple[Plugin, Meta]]) -> Und
         return load_target(meta.target, f"the {device_type} shape rule of {name} from plugin {plugin}")
 
     def apply(mode: Any, func: Any, types: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
-        for leaf in _torch.tree_leaves((args, kwargs)):
-            place = leaf.device if isinstance(leaf, Tensor) else leaf
-            if isinstance(place, device) and place.type in rules:
-                rule = load(place.type)
-                try:
-                    with mode:
-                        result = rule(*args, **kwargs)
-                except ArgumentError as error:
-                    error.op = error.op or name
-                    raise
-                if result is not NotImplemented:
-                    return result
-                break
-        return mode.__torch_dispatch__(func, types, args, kwargs)
+        places = (
+            leaf.device if isinstance(leaf, Tensor) else leaf for leaf in _torch.tree_leaves((args, kwargs))
+        )
+        known = (place.type for place in places if isinstance(place, device) and place.type in rules)
+        rule = next(map(load, known), otherwise)
+        try:
+            with mode:
+                result = NotImplemented if rule is None else rule(*args, **kwargs)
+        except ArgumentError as error:
+            error.op = error.op or name
+            raise
+        return mode.__torch_dispatch__(func, types, args, kwargs) if result is NotImplemented else result
 
     library = Library(namespace_of(name), "IMPL")
     try:

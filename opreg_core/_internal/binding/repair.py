@@ -8,18 +8,17 @@ whoever owns the definition, and eager calls never see it.
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from functools import cache, partial
 from typing import Any
 
 from torch.library import Library
 
 from opreg_core._internal.binding import _torch
 from opreg_core._internal.binding.lookup import find_overload
+from opreg_core._internal.binding.tensors import pack, spread
 from opreg_core.catalogue import Entry
-from opreg_core.schema import Schema, namespace_of
-
-# Part of the compile caches' key: raise it when twins change.
-VERSION = 1
+from opreg_core.schema import Schema, argument_at, namespace_of
 
 
 def needs_repair(entry: Entry) -> bool:
@@ -48,33 +47,33 @@ def twin_schema(entry: Entry) -> Schema:
     return Schema(twin_name(entry.name), tuple(arguments), tuple(results))
 
 
-def bind_twin(entry: Entry, own_library: Library, twin_library: Library) -> None:
-    schema, returned, original = twin_schema(entry), entry.returned, find_overload(entry.name)
+def bind_twin(
+    entry: Entry,
+    own_library: Library,
+    twin_library: Library,
+    tags: Sequence[Any],
+    spared: Callable[..., bool],
+) -> None:
+    """Calls for which `spared(args, kwargs)` holds are functionalized as they would be without opreg."""
+    schema, returned = twin_schema(entry), entry.returned
+    original = cache(partial(find_overload, entry.name))
 
     @_torch.hide_from_dynamo
     def call_original(*args: Any, **kwargs: Any) -> Any:
-        results = _spread(original(*args, **kwargs), len(returned))
+        results = spread(original()(*args, **kwargs), len(returned))
         return pack(result for result, alias in zip(results, returned, strict=True) if not alias)
 
-    _torch.define(twin_library, str(schema))
-    twin_library.impl(schema.name, call_original, _torch.ANY_DEVICE)
+    _torch.define(twin_library, str(schema), tags)
+    _torch.impl(twin_library, schema.name, call_original, _torch.ANY_DEVICE)
     _torch.register_fake(twin_library, schema.name, call_original)
-    twin = find_overload(schema.name)
+    twin = cache(partial(find_overload, schema.name))
 
     def reroute(mode: Any, func: Any, types: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+        if spared(args, kwargs):
+            return mode.__torch_dispatch__(func, types, args, kwargs)
         with mode:
-            fresh = iter(_spread(twin(*args, **kwargs), len(schema.results)))
+            fresh = iter(spread(twin()(*args, **kwargs), len(schema.results)))
         arguments = entry.schema.by_name(args, kwargs)
-        return pack(arguments.get(alias) if alias else next(fresh) for alias in returned)
+        return pack(argument_at(arguments, alias) if alias else next(fresh) for alias in returned)
 
     _torch.register_mode_rule(own_library, entry.name, _torch.FunctionalTensorMode, reroute)
-
-
-def pack(results: Iterable[Any]) -> Any:
-    """Results as a kernel returns them: None, the only one, or a tuple."""
-    values = tuple(results)
-    return values if len(values) > 1 else next(iter(values), None)
-
-
-def _spread(result: Any, count: int) -> Sequence[Any]:
-    return [result][:count] if count < 2 else result

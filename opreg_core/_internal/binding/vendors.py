@@ -8,7 +8,6 @@ from collections.abc import Callable
 from contextlib import AbstractContextManager
 from functools import partial
 from importlib.machinery import ModuleSpec
-from importlib.util import find_spec
 from pathlib import Path
 from typing import Literal, NamedTuple
 
@@ -19,8 +18,8 @@ from opreg_core._internal.selection import VendorStanding
 from opreg_core.catalogue import Catalogue, Entry
 from opreg_core.declarations import Vendor
 from opreg_core.errors import LoadError, chain_text
-from opreg_core.import_hooks import Watch, importing_thread, is_importing
-from opreg_core.schema import parse
+from opreg_core.import_hooks import Watch, importing_thread, is_importing, is_installed
+from opreg_core.schema import Schema, parse
 from opreg_core.targets import resolve
 
 
@@ -52,7 +51,7 @@ class VendorGate:
             self.state = "loaded"
             return
         self._watch.start()
-        if not _is_installed(vendor.module):
+        if not is_installed(vendor.module.partition(".")[0]):
             self.state = "absent"
             return
         self._hooked = [vendor.namespace, repair.twin_namespace(vendor.namespace)]
@@ -81,13 +80,15 @@ class VendorGate:
             cause = f"{known.cause} ({text})" if known else f"{vendor.module} failed to load ({text})"
             return VendorStanding(vendor, cause, known.cure if known else vendor.cure)
         theirs = _torch.defined_schema(entry.name)
-        if theirs is not None and not _same_schema(theirs, _torch.normal_schema(entry.op.schema)):
+        ours = parse(_torch.normal_schema(entry.op.schema))
+        if theirs is not None and not _can_adopt(parse(theirs), ours):
             return VendorStanding(vendor, mismatch=theirs)
+        other = theirs if theirs is not None and parse(theirs).arguments != ours.arguments else None
         if theirs is None or not _torch.has_kernel(entry.name, _torch.dispatch_key(vendor.device)):
             version = getattr(sys.modules.get(vendor.module), "__version__", "as installed")
             cause = f"{vendor.module} {version} has no kernel for {entry.name}"
-            return VendorStanding(vendor, cause, f"Install a newer {vendor.module}.")
-        return VendorStanding(vendor)
+            return VendorStanding(vendor, cause, f"Install a newer {vendor.module}.", other_schema=other)
+        return VendorStanding(vendor, other_schema=other)
 
     def _is_loading_here(self) -> bool:
         return threading.get_ident() in (self._opener, self._importer)
@@ -115,7 +116,7 @@ class VendorGate:
         try:
             if is_importing(self.vendor.module) or not self._library_is_in():
                 resolve(self.vendor.load, role=f"the loader of {self.vendor.module}")()
-        except (Exception, SystemExit) as error:
+        except Exception as error:
             # A library that got as far as defining its ops owns them, whatever failed afterwards.
             self._error = None if self._library_is_in() else error
 
@@ -157,18 +158,18 @@ class VendorGate:
                 self._lock.release()
 
 
-def _is_installed(module: str) -> bool:
-    # Only the top package is looked for, because finding a submodule would import its parents.
-    package = module.partition(".")[0]
-    return sys.modules.get(package) is not None or (bool(package) and find_spec(package) is not None)
-
-
 def _ships_native_code(spec: ModuleSpec) -> bool:
     return any(next(Path(folder).rglob("*.so"), None) for folder in spec.submodule_search_locations or ())
 
 
-def _same_schema(theirs: str, ours: str) -> bool:
-    """Results' names are decoration."""
-    left, right = parse(theirs), parse(ours)
-    same_results = [slot.type for slot in left.results] == [slot.type for slot in right.results]
-    return left.arguments == right.arguments and same_results
+def _can_adopt(theirs: Schema, ours: Schema) -> bool:
+    """Theirs may lack trailing optional arguments, and have other defaults. Results' names are decoration."""
+    for keyword_only in (False, True):
+        have, wanted = (
+            [slot for slot in one.arguments if slot.keyword_only == keyword_only] for one in (theirs, ours)
+        )
+        if [slot[:2] for slot in have] != [slot[:2] for slot in wanted[: len(have)]]:
+            return False
+        if any(slot.default is None for slot in wanted[len(have) :]):
+            return False
+    return [slot.type for slot in theirs.results] == [slot.type for slot in ours.results]

@@ -1,0 +1,1 @@
+"""What an op's author writes with. Only `checks` and `draws` import torch."""

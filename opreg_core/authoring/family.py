@@ -1,0 +1,117 @@
+"""`Family`: one call declares an op with its portable kernel, meta, backward and samples."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from functools import cached_property
+from importlib import import_module
+from inspect import cleandoc
+from types import EllipsisType
+from typing import Any, Literal
+
+from opreg_core.authoring.adapters import Adapted
+from opreg_core.declarations import Kernel, Meta, Op
+from opreg_core.errors import PluginError
+from opreg_core.import_hooks import is_installed
+from opreg_core.schema import overload_name
+from opreg_core.targets import Factory, Target
+
+
+class Family:
+    """The ops of one namespace whose functions are in one package. Nothing of it is imported until used.
+
+    A function is named as "name", in the package's `kernels` module (`samples` for samples), as
+    ".module:name" for another of its modules, or by any other target. `shared` holds `Op` fields for
+    every op; shared `limits` come before an op's own.
+    """
+
+    def __init__(self, namespace: str, package: str, **shared: Any) -> None:
+        self.namespace = namespace
+        self.package = package
+        self.ops: list[Op] = []
+        self.kernels: list[Kernel] = []
+        self.metas: list[Meta] = []
+        self._shared = shared
+
+    def op(
+        self,
+        schema: str,
+        kernel: Target | None = None,
+        *,
+        doc: str = "",
+        meta: Target | EllipsisType | None = ...,
+        samples: Target | EllipsisType | None = ...,
+        backward: Target | Literal[False] | None = None,
+        rules: Target | None = None,
+        refuses: str | Sequence[str] = (),
+        bundled: bool = False,
+        **fields: Any,
+    ) -> Op:
+        """Declare one overload. The schema may leave the namespace out, and `fields` are those of `Op`.
+
+        kernel: the portable kernel. By default it has the op's name, with "_overload" if there is one.
+        meta: by default the kernel's name with "_meta". A traceable op needs none.
+        samples: by default the kernel's name, if the package has a `samples` module.
+        refuses: arguments that the portable kernel does not implement. A call must leave them at their
+            defaults, and neither the kernel nor the meta gets them.
+        bundled: the kernel and the meta take one object, which has each argument as an attribute.
+
+        The kernel and the meta get every argument, so they need not repeat the schema's defaults.
+        """
+        schema = schema.strip()
+        if "::" not in schema.partition("(")[0]:
+            schema = f"{self.namespace}::{schema}"
+        name = overload_name(schema)
+        if not name.startswith(f"{self.namespace}::"):
+            raise PluginError(f"{name} is not in its family's namespace, {self.namespace!r}")
+        plain_name = name.partition("::")[2].replace(".", "_")
+        kernel = self.target(kernel or plain_name)
+        stem = kernel if isinstance(kernel, str) else self.target(plain_name)
+        if samples is ...:
+            samples = str(stem).rpartition(":")[2] if self._has_samples else None
+        refused = tuple(refuses.split() if isinstance(refuses, str) else refuses)
+        if refused:
+            doc = f"{cleandoc(doc)}\n\nThe portable kernel does not implement: {', '.join(refused)}."
+        if self._shared.get("limits") and fields.get("limits") is not None:
+            fields["limits"] = (*self._shared["limits"], *fields["limits"])
+        op = Op(
+            schema,
+            doc=doc,
+            samples=samples and self.target(samples, "samples"),
+            backward=backward and self.target(backward),
+            rules=rules and self.target(rules),
+            **self._shared | fields,
+        )
+
+        def adapted(target: Target) -> Target:
+            return (
+                Adapted(target, schema, refused, bundled) if bundled or refused or "=" in schema else target
+            )
+
+        if meta is ...:
+            meta = None if op.traceable else f"{stem}_meta"
+            if meta and schema.rpartition("->")[2].strip() == "()":
+                meta = Factory(_if_written, meta)
+        self.ops.append(op)
+        self.kernels.append(Kernel(name, adapted(kernel), provider="portable"))
+        if meta is not None:
+            self.metas.append(Meta(name, adapted(self.target(meta))))
+        return op
+
+    def target(self, name: Target, module: str = "kernels") -> Target:
+        """The full target that a name stands for in this family, as for a further provider's `Kernel`."""
+        if isinstance(name, Factory):
+            return Factory(self.target(name.maker, module), *name.args)
+        if isinstance(name, str) and ":" not in name:
+            return f"{self.package}.{module}:{name}"
+        return f"{self.package}{name}" if isinstance(name, str) and name.startswith(".") else name
+
+    @cached_property
+    def _has_samples(self) -> bool:
+        return is_installed(f"{self.package}.samples")
+
+
+def _if_written(meta: str) -> Callable[..., Any]:
+    """An op without results needs a meta only for its checks."""
+    module, _, name = meta.partition(":")
+    return getattr(import_module(module), name, lambda *args, **kwargs: None)
