@@ -1,0 +1,1 @@
+"""Attention for training, with its gradient."""

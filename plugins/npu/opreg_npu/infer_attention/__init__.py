@@ -1,0 +1,1 @@
+"""Attention for inference, over whole or paged keys."""

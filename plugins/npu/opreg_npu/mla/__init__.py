@@ -1,0 +1,1 @@
+"""The prolog of latent attention."""

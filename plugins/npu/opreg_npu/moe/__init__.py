@@ -1,0 +1,1 @@
+"""Gating, routing and permutation for mixtures of experts."""

@@ -1,0 +1,1 @@
+"""Sparse attention and its indexer."""

@@ -1,0 +1,1 @@
+"""Sampling, loss, the optimiser and the cast."""
