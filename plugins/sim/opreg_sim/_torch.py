@@ -3,21 +3,24 @@
 from __future__ import annotations
 
 import ctypes
+import gc
 import sys
 import threading
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial, reduce, wraps
+from importlib import import_module
 from types import ModuleType
 from typing import Any, NoReturn, TypeVar
 
 import torch
 from torch import Tensor, UntypedStorage
 from torch.utils import backend_registration
+from torch.utils._mode_utils import no_dispatch as outside_traces
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 from opreg_core.import_hooks import once_imported
 
-__all__ = ["tree_leaves", "tree_map_only"]
+__all__ = ["outside_traces", "tree_leaves", "tree_map_only"]
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -164,11 +167,44 @@ def refuse_inductor(device: str, refuse: Callable[[], NoReturn]) -> None:
     once_imported(_INDUCTOR, register)
 
 
+def extend_builtin(builtin: type, methods: Mapping[str, Callable[..., Any]]) -> None:
+    """Replace methods of one of torch's C++ classes, which `setattr` refuses to do."""
+    [attributes] = gc.get_referents(vars(builtin))
+    attributes.update(methods)
+    ctypes.pythonapi.PyType_Modified(ctypes.py_object(builtin))
+
+
+def is_same_generator(left: Any, right: Any) -> bool:
+    """The dispatcher may hand a kernel another Python object for the same generator."""
+    return bool(left._cdata == right._cdata)
+
+
+def serve_random_replays(device: str, save: Callable[..., Any], replay: Callable[..., Any]) -> None:
+    """Give a device the two ops with which a compiled backward draws the forward's numbers again."""
+    prims: Any = import_module("torch._prims.rng_prims")
+    device_of, key = prims.get_device, _C.DispatchKey.BackendSelect
+
+    def choose(ours: Callable[..., Any], theirs: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        # The state that may lead the arguments is on the host.
+        return (ours if device_of(args[1:], kwargs) == device else theirs)(*args, **kwargs)
+
+    for op, kernel in ((prims.run_and_save_rng_state, save), (prims.run_with_rng_state, replay)):
+        op.py_impl(key)(partial(choose, kernel, op.py_kernels.pop(key)))
+    # Tracing knows a fixed list of devices, and draws nothing.
+    prims.get_device = lambda *call: "cpu" if device_of(*call) == device else device_of(*call)
+
+
+def is_timed(event: torch.Event) -> bool:
+    """torch tells this only in an event's text."""
+    return "event_flag=0" not in torch.Event.__repr__(event)
+
+
 def claim_device_slot(name: str, module: ModuleType) -> None:
     """Register the device.
 
     torch asks the guard for its type even while an error is on its way out of a backward hook, and aborts
     if that call fails. So the guard sets the error aside, and the engine's caller raises it.
+    Where `native_guard` can replace this guard's methods, it is never asked.
     """
     set_aside = threading.local()
     device_type = _C._autograd.DeviceType.PrivateUse1
@@ -199,3 +235,5 @@ def claim_device_slot(name: str, module: ModuleType) -> None:
     for holder in (torch.autograd, torch.autograd.graph):
         vars(holder)["_engine_run_backward"] = run_backward_here
     backend_registration._setup_privateuseone_for_python_backend(name, module, device_guard=Guard())
+    # As with `cuda()`, a lazy module may move before its shapes are known.
+    torch.nn.parameter.UninitializedTensorMixin._allowed_methods.append(getattr(Tensor, name))  # type: ignore[attr-defined]

@@ -10,9 +10,10 @@ from pathlib import Path
 import click
 
 from opreg_ascend.chips import DEFAULT_CHIP
-from opreg_sim.activation import AUTOLOAD, CHIP_VARIABLE, LIMITS_VARIABLE
+from opreg_sim import places
 from opreg_sim.errors import SimulatorError
 from opreg_sim.settings import chip_name
+from opreg_sim.state import AUTOLOAD, CHIP_VARIABLE, LIMITS_VARIABLE, STAND_INS_VARIABLE
 
 _BOOTSTRAP = str(Path(__file__).with_name("bootstrap"))
 # Short options are Python's: click would find a -h in -mhttp.server.
@@ -55,6 +56,7 @@ def simulate(chip: str, no_limits: bool, program: tuple[str, ...]) -> None:
         AUTOLOAD: "0",
         CHIP_VARIABLE: chip,
         LIMITS_VARIABLE: "0" if no_limits else "1",
+        STAND_INS_VARIABLE: " ".join(sorted(places.packages())),
         "PYTHONPATH": os.pathsep.join(search_path),
     }
     # Replacing this process leaves signals, the terminal and the exit status to the program.

@@ -6,6 +6,8 @@ import re
 import sys
 import warnings
 from collections.abc import Callable, Sequence
+from dataclasses import replace
+from itertools import takewhile
 from typing import Any
 
 from torch import Tensor
@@ -13,13 +15,11 @@ from torch import Tensor
 from opreg_core import Limit
 from opreg_core.catalogue import Entry
 from opreg_core.errors import PluginError, chain_text
-from opreg_core.limits import limit_test
-from opreg_core.schema import namespace_of
+from opreg_core.limits import limit_test, listed_limits
 from opreg_sim import _torch
 from opreg_sim.device.memory import NPU
 from opreg_sim.errors import LimitError, LimitWarning
 
-_ATB_MAX_DIMS = 8
 _LIBRARY = re.compile(r"opreg_|torch(\.|$)")
 _CURE = "To run it anyway, pass --no-limits to `opreg simulate`, or limits=False to opreg_sim.enable()."
 
@@ -54,20 +54,20 @@ class LimitCheck:
             # A limit without a test rules out the op as a whole, whatever the arguments.
             if all(limit.holds for limit in facts):
                 self._rehearse(arguments)
-            raise LimitError(
-                f"{chip} would refuse this call of {label}. Unmet limit: {_listed(facts)}. {_CURE}"
-            )
+            raise self._refusal(facts)
         message = (
             f"{chip} would probably refuse this call of {label}. Unmet inferred limit: {_listed(broken)}."
         )
         warnings.warn(message, LimitWarning, stacklevel=_callers_level())
 
-    def _broken(self, arguments: dict[str, Any]) -> list[Limit]:
-        shown = arguments
+    def _shown(self, arguments: dict[str, Any]) -> dict[str, Any]:
         for name in self._moved:
-            shown = shown | {name: arguments[name].as_subclass(_Moved)}
+            arguments = arguments | {name: arguments[name].as_subclass(_Moved)}
+        return arguments
+
+    def _broken(self, arguments: dict[str, Any]) -> list[Limit]:
         try:
-            return self._test(shown)
+            return self._test(self._shown(arguments))
         except Exception as error:
             try:
                 self._rehearse(arguments)
@@ -80,19 +80,28 @@ class LimitCheck:
 
     def _rehearse(self, arguments: dict[str, Any]) -> None:
         """Limits speak of well-formed calls, so let the op reject a malformed one, writing to copies only."""
-        if namespace_of(self._entry.name) == "atb":
-            self._refuse_atb_ranks(arguments)
+        self._refuse_at_the_door(arguments)
         written = {name: arguments[name] for name in self._entry.written}
         self._op(**arguments | _torch.tree_map_only(Tensor, _scratch_copy, written))
 
-    def _refuse_atb_ranks(self, arguments: dict[str, Any]) -> None:
-        """ATB converts its tensors before the op sees them, so this outranks even the op's own errors."""
-        for name, value in arguments.items():
-            if isinstance(value, Tensor) and value.dim() > _ATB_MAX_DIMS:
-                raise LimitError(
-                    f"ATB tensor supports at most {_ATB_MAX_DIMS} dimensions, but got {value.dim()} "
-                    f"(argument {name!r} of {self._entry.label}). {_CURE}"
-                )
+    def _refuse_at_the_door(self, arguments: dict[str, Any]) -> None:
+        """Limits that lead an op's list and name the offending value outrank even the op's own errors."""
+        entry = self._entry
+        leading = list(takewhile(lambda limit: limit.got and not limit.inferred, listed_limits(entry)))
+        test = limit_test(replace(entry, op=replace(entry.op, limits=leading)), self._chip)
+        try:
+            broken = test(self._shown(arguments))
+        except Exception:
+            # The call is too malformed to be measured, which the op says better.
+            return
+        if broken:
+            raise self._refusal(broken) from None
+
+    def _refusal(self, broken: Sequence[Limit]) -> LimitError:
+        return LimitError(
+            f"{self._chip} would refuse this call of {self._entry.label}. "
+            f"Unmet limit: {_listed(broken)}. {_CURE}"
+        )
 
 
 def _scratch_copy(tensor: Tensor) -> Tensor:

@@ -6,16 +6,17 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
-from torch import Tensor
+from torch import Tag, Tensor
 
 from opreg_core import Factory, Kernel, Op, hookimpl, services
 from opreg_core.catalogue import Entry
 from opreg_core.schema import canonical, explicit
 from opreg_sim import _torch
-from opreg_sim.activation import settings
 from opreg_sim.device.execution import execute
 from opreg_sim.device.plans import Function, Plan
+from opreg_sim.device.randomness import drawing
 from opreg_sim.limits import LimitCheck
+from opreg_sim.state import settings
 
 
 class Provider:
@@ -60,6 +61,8 @@ class _Kernel:
         entry = self._entry
         op = services.get_op(explicit(entry.name))
         compute = _host_kernel(entry, op)
+        if "nondeterministic_seeded" in entry.op.tags or Tag.nondeterministic_seeded in op.tags:
+            compute = drawing(op, compute)
         chip, enforced = settings()
         if enforced and entry.op.limits:
             compute = partial(LimitCheck(entry, op, chip, moved).then, compute)

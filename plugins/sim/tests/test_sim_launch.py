@@ -98,7 +98,7 @@ def test_children_get_the_device(tmp_path):
             return torch.npu.get_device_name(), tensor + 1
 
         if __name__ == "__main__":
-            from opreg_sim.activation import settings
+            from opreg_sim.state import settings
             assert not settings().limits
             subprocess.run([sys.executable, "-c", "import acl; assert acl.get_soc_name() == 'Ascend310P3'"], check=True)
             for method in ("fork", "spawn"):

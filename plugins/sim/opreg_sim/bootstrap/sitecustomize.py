@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from types import ModuleType
     from typing import Any
 
-_STAND_INS = ("torch_npu", "torch_catlass", "acl")
+_STAND_INS = os.environ.get("OPREG_SIM_STAND_INS", "torch_npu acl").split()
 
 
 class _Trigger:

@@ -8,10 +8,11 @@ from typing import NoReturn
 
 import torch
 
-from opreg_sim import _torch
-from opreg_sim.activation import AUTOLOAD
-from opreg_sim.device import kernels, storages
+from opreg_sim import _torch, native_guard
+from opreg_sim.device import kernels, randomness, storages
+from opreg_sim.device.memory import NPU
 from opreg_sim.errors import NotSimulatedError, SimulatorError, not_simulated
+from opreg_sim.state import AUTOLOAD
 
 _FREE_SLOT = "privateuseone"
 
@@ -30,8 +31,10 @@ def require_free_slot() -> None:
 def install(module: ModuleType) -> None:
     """Claim the slot, with `module` as `torch.npu`."""
     _torch.claim_device_slot("npu", module)
+    native_guard.answer_with(NPU)
     storages.patch()
     kernels.register()
+    _torch.serve_random_replays("npu", randomness.run_and_save_state, randomness.run_with_state)
     _torch.refuse_inductor("npu", _refuse_inductor)
 
 

@@ -1,10 +1,10 @@
-"""`torch.autocast("npu")`: the common ops of torch's policy for accelerators. Others run as they are."""
+"""`torch.autocast("npu")`: the common ops of the vendor's policy. Others run as they are."""
 
 from __future__ import annotations
 
 from collections.abc import Callable
 from functools import partial, reduce
-from typing import Any
+from typing import Any, NoReturn
 
 import torch
 from torch import Tensor
@@ -12,20 +12,23 @@ from torch.library import Library, fallthrough_kernel
 
 from opreg_sim import _torch
 from opreg_sim.device.memory import NPU
+from opreg_sim.errors import SimulatorError
 
 _LOWER = """
     addbmm addmm addmv addr baddbmm bmm conv1d conv2d conv3d conv_transpose1d conv_transpose2d.input
-    conv_transpose3d.input convolution einsum gru_cell linalg_multi_dot linalg_vecdot linear lstm_cell
+    conv_transpose3d.input convolution einsum gru_cell linalg_multi_dot linear lstm_cell
     matmul mm mv prelu rnn_relu_cell rnn_tanh_cell scaled_dot_product_attention
 """
 _FLOAT32 = """
     acos asin binary_cross_entropy_with_logits cdist cosh cosine_embedding_loss cosine_similarity dist erfinv
     exp expm1 group_norm huber_loss kl_div l1_loss layer_norm log log10 log1p log2 logsumexp mse_loss
-    native_layer_norm nll_loss nll_loss2d pow.Scalar pow.Tensor_Scalar pow.Tensor_Tensor reciprocal rms_norm
-    rsqrt sinh smooth_l1_loss softplus tan
+    native_layer_norm nll_loss nll_loss2d pow.Scalar pow.Tensor_Scalar pow.Tensor_Tensor reciprocal
+    rsqrt sinh smooth_l1_loss softplus tan norm.Scalar norm.ScalarOpt_dim renorm pdist
+    hinge_embedding_loss margin_ranking_loss multi_margin_loss multilabel_margin_loss poisson_nll_loss
+    soft_margin_loss triplet_margin_loss
     cumprod cumsum linalg_vector_norm log_softmax.int prod prod.dim_int softmax.int sum sum.dim_IntList
 """
-_WIDEST = "addcdiv addcmul atan2 bilinear cross dot grid_sampler index_put scatter_add tensordot vdot"
+_WIDEST = "addcdiv addcmul atan2 bilinear cross dot grid_sampler index_put scatter_add tensordot"
 
 Policy = Callable[[Any], torch.dtype]
 
@@ -40,6 +43,14 @@ def register(everything: Library, aten: Library) -> None:
     for names, policy in policies.items():
         for name in names.split():
             aten.impl(name, partial(_cast_and_run, name, policy), _torch.AUTOCAST_KEY)
+    aten.impl("binary_cross_entropy", _refuse_cross_entropy, _torch.AUTOCAST_KEY)
+
+
+def _refuse_cross_entropy(*args: object, **kwargs: object) -> NoReturn:
+    raise SimulatorError(
+        "binary_cross_entropy and BCELoss are unsafe to autocast, so the npu refuses them. "
+        "Use binary_cross_entropy_with_logits or BCEWithLogitsLoss, or call them outside autocast."
+    )
 
 
 def _is_eligible(value: object) -> bool:

@@ -1,4 +1,4 @@
-"""Ops that torch expects an accelerator to fuse, written in terms of ops that the CPU has."""
+"""Ops whose composite kernel an accelerator replaces, written in terms of ops that the CPU has."""
 
 from __future__ import annotations
 
@@ -13,6 +13,7 @@ from opreg_sim import _torch
 from opreg_sim.device.memory import NPU, host_view
 
 _unfused_attention = _torch.composite_kernel(torch.ops.aten.scaled_dot_product_attention.default)
+_has_same_backend = _torch.composite_kernel(_torch.aten_op("_has_compatible_shallow_copy_type"))
 
 
 def register(aten: Library) -> None:
@@ -20,11 +21,23 @@ def register(aten: Library) -> None:
         "scaled_dot_product_attention": _attention,
         "_thnn_fused_lstm_cell": _lstm_cell,
         "_thnn_fused_gru_cell": _gru_cell,
+        "_has_compatible_shallow_copy_type": _can_take_data_of,
     }
     for name, kernel in kernels.items():
         # Above autograd too, which then differentiates the parts.
         for key in (_torch.AUTOGRAD_KEY, _torch.DEVICE_KEY):
             aten.impl(name, _torch.hide_from_dynamo(kernel), key)
+
+
+def _can_take_data_of(tensor: Tensor, source: Tensor) -> bool:
+    """Whether `tensor.data = source` is allowed. If not, `Module.to` replaces each Parameter."""
+    with _torch.no_torch_function():
+        return _has_same_backend(tensor, source) or (_is_dense(tensor) and _is_dense(source))
+
+
+def _is_dense(tensor: Tensor) -> bool:
+    is_strided = tensor.layout is torch.strided and not (tensor.is_quantized or tensor.is_nested)
+    return is_strided and tensor.device.type in ("cpu", "npu") and _torch.is_plain(tensor)
 
 
 def _attention(

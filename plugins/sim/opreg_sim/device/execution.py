@@ -89,7 +89,7 @@ class Call:
     def _foreign(self, name: str, tensor: Tensor) -> Tensor:
         plan = self.plan
         # A scalar travels by value, and an empty placeholder is never read.
-        is_harmless = (tensor.dim() == 0 or tensor.shape == (0,)) and name not in plan.written
+        is_harmless = (tensor.dim() == 0 or tensor.size() == (0,)) and name not in plan.written
         if not (tensor.is_cpu and (is_harmless or name in plan.may_be_on_host)):
             raise SimulatorError(
                 "Expected all tensors to be on the same device, but found at least two devices, "
@@ -127,5 +127,5 @@ class Call:
 def _follow(tensor: Tensor, view: Tensor) -> None:
     storage = tensor.untyped_storage()
     follow_host(storage)
-    if tensor.shape != view.shape or tensor.stride() != view.stride():
+    if tensor.size() != view.shape or tensor.stride() != view.stride():
         _torch.lay_over(tensor, storage, view)

@@ -6,7 +6,8 @@ A device storage owns nothing. It points into a host storage, which it keeps ali
 from __future__ import annotations
 
 import os
-from dataclasses import dataclass
+from collections.abc import Callable
+from functools import partial
 
 import torch
 from torch import Tensor, UntypedStorage
@@ -20,31 +21,41 @@ NPU = torch.device("privateuseone", 0)
 _SPELLINGS = (NPU, torch.device("privateuseone"))
 
 
-@dataclass
+class _Lease:
+    """Calls the function in its slot when it is freed. A method in Python would swallow a Ctrl-C."""
+
+    __slots__ = ("__del__",)
+    __del__: Callable[[], None]
+
+
 class Usage:
     """The bytes that live storages hold, and the most that they have held."""
 
-    current: int = 0
-    peak: int = 0
+    def __init__(self) -> None:
+        self.peak = 0
+        self._leased = 0
+        self._returned: list[int] = []
+
+    @property
+    def current(self) -> int:
+        returned = self._returned
+        while True:
+            # With no call between these lines, neither a signal nor another thread comes between them.
+            if not returned:
+                return self._leased
+            self._leased -= returned[-1]
+            del returned[-1]
+
+    def lease(self, size: int) -> _Lease:
+        """Count some bytes for as long as the result lives."""
+        lease = _Lease()
+        lease.__del__ = partial(self._returned.append, size)
+        self._leased += size
+        self.peak = max(self.current, self.peak)
+        return lease
 
 
 usage = Usage()
-
-
-class _Lease:
-    """Counts a storage's bytes for as long as the storage holds on to it."""
-
-    __slots__ = ("_size", "_usage")
-
-    def __init__(self, size: int) -> None:
-        self._size, self._usage = size, usage
-        usage.current += size
-        if usage.current > usage.peak:
-            usage.peak = usage.current
-
-    @_torch.hide_from_dynamo
-    def __del__(self) -> None:
-        self._usage.current -= self._size
 
 
 def is_npu(device: torch.device) -> bool:
@@ -66,7 +77,7 @@ def device_storage(host: UntypedStorage) -> UntypedStorage:
     size = host.nbytes()
     storage = _torch.storage_over(host.data_ptr(), NPU, size)
     attributes = storage.__dict__
-    attributes["host"], attributes["lease"] = host, _Lease(size)
+    attributes["host"], attributes["lease"] = host, usage.lease(size)
     return storage
 
 
@@ -76,7 +87,7 @@ def follow_host(storage: UntypedStorage) -> None:
     if host.data_ptr() != storage.data_ptr() or host.nbytes() != storage.nbytes():
         _torch.move_storage(storage, host.data_ptr(), host.nbytes())
         storage.__dict__.pop("lease", None)
-        storage.__dict__["lease"] = _Lease(host.nbytes())
+        storage.__dict__["lease"] = usage.lease(host.nbytes())
 
 
 def host_view(tensor: Tensor) -> Tensor:
@@ -87,7 +98,8 @@ def host_view(tensor: Tensor) -> Tensor:
     if anchor is None or anchor.dtype is not dtype:
         anchor = torch.empty(0, dtype=dtype, device=CPU).set_(host_storage(storage), 0, (0,), (1,))
         storage.__dict__["anchor"] = anchor
-    view = anchor.as_strided(tensor.shape, tensor.stride(), tensor.storage_offset())
+    # A lazy module's Parameter refuses `shape`.
+    view = anchor.as_strided(tensor.size(), tensor.stride(), tensor.storage_offset())
     return _with_signs_of(tensor, view) if tensor.is_neg() or tensor.is_conj() else view
 
 

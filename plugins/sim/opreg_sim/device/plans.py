@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import threading
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from functools import partial
@@ -12,12 +11,10 @@ import torch
 from torch import Tensor
 
 from opreg_sim import _torch
+from opreg_sim.device.randomness import drawing
 from opreg_sim.errors import NotSimulatedError, not_simulated
 
 Function = Callable[..., Any]
-
-generator = torch.Generator()
-_generator_lock = threading.RLock()
 
 _HALVES = (torch.float16, torch.bfloat16)
 _PRODUCTS = ("mm", "bmm", "addmm", "addbmm", "baddbmm", "convolution")
@@ -31,6 +28,9 @@ _HOST_ARGUMENTS = {
     "aten::_ctc_loss.Tensor": ("input_lengths", "target_lengths"),
     "aten::_ctc_loss_backward.Tensor": ("input_lengths", "target_lengths"),
 }
+
+# The normalizations update these, though most of their schemas do not say so.
+_UNDECLARED_WRITES = ("running_mean", "running_var")
 
 
 @dataclass(frozen=True)
@@ -58,8 +58,10 @@ def plan_for(op: Any) -> Plan:
     if name in _FUNCTIONAL:
         functional = _torch.direct(_torch.aten_op(_FUNCTIONAL[name]))
         compute = partial(_multiply_widened, compute, functional, name.endswith("_"))
+    if name in ("aten::histc", "aten::histc.out"):
+        compute = partial(_count_any_dtype, compute)
     if torch.Tag.nondeterministic_seeded in op.tags:
-        compute = _drawing(op, names)
+        compute = drawing(op, compute)
     if op.namespace == "aten":
         index_lists = [
             name for name, kind in zip(names, types, strict=True) if kind == "List[Optional[Tensor]]"
@@ -74,6 +76,8 @@ def plan_for(op: Any) -> Plan:
     written = [
         argument.name for argument in arguments if argument.alias_info and argument.alias_info.is_write
     ]
+    if op.namespace == "aten" and "backward" not in name:
+        written += [name for name in names if name in _UNDECLARED_WRITES]
     needs_values = torch.Tag.data_dependent_output in op.tags or torch.Tag.dynamic_output_shape in op.tags
     return Plan(name, compute, names, frozenset(written), frozenset(on_host), needs_values)
 
@@ -100,6 +104,16 @@ def _multiply_widened(
     return target.resize_(result.shape).copy_(result)
 
 
+def _count_any_dtype(histc: Function, values: Tensor, /, *args: Any, **kwargs: Any) -> Any:
+    """The npu also counts integers, and gives the counts their dtype."""
+    out = kwargs.get("out")
+    is_integer = not (values.is_floating_point() or values.is_complex() or values.dtype == torch.bool)
+    if not is_integer or (out is not None and out.dtype != values.dtype):
+        return histc(values, *args, **kwargs)
+    counts = torch.histc(values.double(), *args)
+    return counts.to(values.dtype) if out is None else out.resize_(counts.shape).copy_(counts)
+
+
 def _with_numbers_as_tensors(compute: Function, places: list[int], /, *args: Any, **kwargs: Any) -> Any:
     """The scalar in `x % 2` reaches a Python kernel as a number, which most overloads do not take back."""
     for place in places:
@@ -111,33 +125,3 @@ def _with_numbers_as_tensors(compute: Function, places: list[int], /, *args: Any
                 scalar = scalar.to(promoted)
             args = (*args[:place], scalar, *args[place + 1 :])
     return compute(*args, **kwargs)
-
-
-def _drawing(op: Any, names: tuple[str, ...]) -> Function:
-    """The op, drawing from the device's generator unless the call brings its own."""
-    if "generator" in names:
-        return partial(_draw_by_argument, _torch.direct(op), names.index("generator"))
-    siblings = (getattr(op.overloadpacket, overload) for overload in op.overloadpacket.overloads())
-    for sibling in siblings:
-        theirs = [argument.name for argument in _torch.arguments_of(sibling)]
-        if "generator" in theirs and tuple(name for name in theirs if name != "generator") == names:
-            return partial(_torch.direct(sibling), generator=generator)
-    return partial(_draw_by_swapping, _torch.direct(op))
-
-
-def _draw_by_argument(draw: Function, place: int, /, *args: Any, **kwargs: Any) -> Any:
-    if place >= len(args) and kwargs.get("generator") is None:
-        kwargs["generator"] = generator
-    return draw(*args, **kwargs)
-
-
-def _draw_by_swapping(draw: Function, /, *args: Any, **kwargs: Any) -> Any:
-    host = torch.default_generator
-    with _generator_lock:
-        saved = host.get_state()
-        host.set_state(generator.get_state())
-        try:
-            return draw(*args, **kwargs)
-        finally:
-            generator.set_state(host.get_state())
-            host.set_state(saved)

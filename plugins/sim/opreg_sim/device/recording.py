@@ -12,6 +12,7 @@ from opreg_sim import _torch
 from opreg_sim.device.execution import Call
 from opreg_sim.device.pinning import is_pinned
 from opreg_sim.device.plans import Plan
+from opreg_sim.device.randomness import generator
 from opreg_sim.errors import CaptureError
 
 # These only allocate, so they give the device nothing to do.
@@ -47,6 +48,7 @@ class Recorder:
     def __init__(self) -> None:
         self.steps: list[Any] = []
         self._before: dict[int, tuple[UntypedStorage, UntypedStorage]] = {}
+        self._offset = generator.get_offset()
 
     def record(self, call: Call) -> Any:
         if call.plan.name.endswith(_NO_TASKS):
@@ -73,9 +75,12 @@ class Recorder:
     def undo_writes(self) -> None:
         with _torch.no_torch_function(), _torch.below_callers_modes():
             for storage, before in self._before.values():
-                if storage.nbytes() == before.nbytes():
-                    storage.copy_(before)
+                # An op may have grown the storage.
+                if 0 < before.nbytes() <= storage.nbytes():
+                    storage[: before.nbytes()].copy_(before)
         self._before.clear()
+        # Each replay draws afresh.
+        generator.set_offset(min(self._offset, generator.get_offset()))
 
 
 def _baked(tensor: Tensor) -> Tensor:

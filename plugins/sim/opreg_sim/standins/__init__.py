@@ -5,6 +5,7 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Callable
+from dataclasses import dataclass
 from functools import cache
 from importlib import import_module
 from importlib.machinery import ModuleSpec
@@ -13,14 +14,15 @@ from typing import NoReturn
 
 import torch
 
-from opreg_sim import _torch
+from opreg_sim import _torch, places
 from opreg_sim.errors import NotSimulatedError, NotSimulatedModule, not_simulated
-from opreg_sim.standins import formats, memory, operators, runtime
-from opreg_sim.standins.modules import spec_for, stand_in
+from opreg_sim.standins import formats, memory, operators, runtime, streams
+from opreg_sim.standins.modules import spec_for
 
 # Each stand-in, and the modules here whose public names it offers.
 _SOURCES = {
     "acl": ("acl",),
+    "torch_npu.atb": (),
     "torch_npu.npu": ("runtime", "memory", "seeding", "streams", "graphs"),
     "torch_npu.npu.amp": ("amp",),
     "torch_npu.npu.graphs": ("graphs",),
@@ -32,7 +34,8 @@ _SOURCES = {
     "torch_npu.testing.common_utils": ("common_utils",),
     "torch_npu.testing.testcase": ("testcase",),
 }
-_ROOTS = ("acl", "torch_npu", "torch_catlass", "torchair", "npugraph_ex")
+# The vendor's compilers, which torch_npu puts on the path.
+_COMPILERS = ("torchair", "npugraph_ex")
 
 
 @cache
@@ -45,13 +48,18 @@ def install() -> None:
     for name in [name for name in sys.modules if name.partition(".")[0] in ("acl", "torch_npu")]:
         del sys.modules[name]
     formats.define_ops()
-    _torch.answer_accelerator_calls(memory.ACCELERATOR_ANSWERS | runtime.ACCELERATOR_ANSWERS)
+    for source in (memory, runtime, streams):
+        _torch.answer_accelerator_calls(source.ACCELERATOR_ANSWERS)
+    streams.serve_generic_classes()
     if torch.distributed.is_available():
         torch.distributed.Backend.register_backend("hccl", _refuse_hccl, devices=["npu"])
-    sys.meta_path.insert(0, _Finder())
-    sys.meta_path.append(_Refuser())
-    for name in ("torch_npu.atb", "torch_npu.npu"):
-        _put(name)
+    # Worked out once: a finder that asked the registry at every import would wait for its lock.
+    packages = {*places.packages(), *_COMPILERS}
+    sys.meta_path.insert(0, _Finder(packages))
+    sys.meta_path.append(_Refuser(packages))
+    for name in ("torch_npu.atb", "torch_npu.npu", *places.ops_by_module()):
+        if name.startswith("torch_npu."):
+            _put(name)
     for name in _SOURCES:
         if name.startswith("torch_npu.npu."):
             sys.modules[name.replace("torch_npu", "torch", 1)] = _put(name)
@@ -79,22 +87,30 @@ def _builder(name: str) -> Callable[[], ModuleType] | None:
 
 def _from_sources(name: str) -> ModuleType:
     sources = [import_module(f"{__name__}.{source}") for source in _SOURCES[name]]
-    return stand_in(name, {key: getattr(source, key) for source in sources for key in source.__all__})
+    members = {key: getattr(source, key) for source in sources for key in source.__all__}
+    return operators.with_ops(name, members)
 
 
+@dataclass(eq=False)
 class _Finder:
     """Comes before every other finder, so that an installed vendor's package is not loaded."""
 
+    packages: set[str]
+
     def find_spec(self, name: str, path: object = None, target: object = None) -> ModuleSpec | None:
-        build = _builder(name) if name.partition(".")[0] in _ROOTS else None
+        build = _builder(name) if name.partition(".")[0] in self.packages else None
         return None if build is None else spec_for(name, build)
 
 
+@dataclass(eq=False)
 class _Refuser:
     """Comes last, to say why an import fails. To `importlib.util.find_spec` the module is simply absent."""
 
+    packages: set[str]
+
     def find_spec(self, name: str, path: object = None, target: object = None) -> None:
-        if name.partition(".")[0] in _ROOTS and sys._getframe(2).f_code.co_name == "_find_and_load_unlocked":
+        is_the_vendors = name.partition(".")[0] in self.packages
+        if is_the_vendors and sys._getframe(2).f_code.co_name == "_find_and_load_unlocked":
             raise NotSimulatedModule(f"No module named {name!r}: {not_simulated('it')}.", name=name)
 
 

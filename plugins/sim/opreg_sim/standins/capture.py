@@ -13,7 +13,10 @@ from opreg_sim.errors import CaptureError
 
 
 class _Current(threading.local):
-    stream: Any = None
+    def __init__(self) -> None:
+        self.stream: Any = None
+        # The streams that open blocks will go back to.
+        self.outer: list[Any] = []
 
 
 @dataclass(eq=False)

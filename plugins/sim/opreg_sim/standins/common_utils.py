@@ -13,9 +13,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from opreg_sim.activation import current_chip
 from opreg_sim.standins.formats import npu_format_cast
 from opreg_sim.standins.runtime import set_device
+from opreg_sim.state import current_chip
 
 __all__ = ["SupportedDevices", "create_common_tensor", "freeze_rng_state", "get_npu_device", "set_npu_device"]
 

@@ -11,13 +11,18 @@ from opreg_sim.standins.runtime import DeviceLike, require_device
 __all__ = [
     "empty_cache",
     "max_memory_allocated",
+    "max_memory_cached",
     "max_memory_reserved",
     "mem_get_info",
     "memory_allocated",
+    "memory_cached",
     "memory_reserved",
     "memory_stats",
     "memory_stats_as_nested_dict",
+    "memory_summary",
+    "reset_accumulated_memory_stats",
     "reset_max_memory_allocated",
+    "reset_max_memory_cached",
     "reset_peak_memory_stats",
 ]
 
@@ -38,9 +43,11 @@ def reset_peak_memory_stats(device: DeviceLike = None) -> None:
     usage.peak = memory_allocated(device)
 
 
-memory_reserved = memory_allocated
-max_memory_reserved = max_memory_allocated
-reset_max_memory_allocated = reset_peak_memory_stats
+memory_reserved = memory_cached = memory_allocated
+max_memory_reserved = max_memory_cached = max_memory_allocated
+reset_max_memory_allocated = reset_max_memory_cached = reset_peak_memory_stats
+# No totals are kept.
+reset_accumulated_memory_stats = require_device
 
 
 def memory_stats_as_nested_dict(device: DeviceLike = None) -> dict[str, dict[str, dict[str, int]]]:
@@ -53,6 +60,10 @@ def memory_stats(device: DeviceLike = None) -> dict[str, int]:
         for name, pools in memory_stats_as_nested_dict(device).items()
         for when, size in pools["all"].items()
     }
+
+
+def memory_summary(device: DeviceLike = None, abbreviated: bool = False) -> str:
+    return "".join(f"{name}: {size}\n" for name, size in memory_stats(device).items())
 
 
 def mem_get_info(device: DeviceLike = None) -> tuple[int, int]:
@@ -72,5 +83,5 @@ ACCELERATOR_ANSWERS: dict[str, Callable[..., Any]] = {
     "getDeviceStats": memory_stats_as_nested_dict,
     "getMemoryInfo": mem_get_info,
     "resetPeakStats": reset_peak_memory_stats,
-    "resetAccumulatedStats": require_device,
+    "resetAccumulatedStats": reset_accumulated_memory_stats,
 }

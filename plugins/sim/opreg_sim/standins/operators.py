@@ -1,32 +1,25 @@
-"""`torch_npu`, `torch_npu.atb` and `torch_catlass`, whose ops are those of the installed plugins."""
+"""The vendor's modules whose ops are those of the installed plugins."""
 
 from __future__ import annotations
 
 import sys
 from collections.abc import Callable
-from functools import cache, lru_cache, partial
+from functools import cache, partial
 from importlib import import_module
 from pkgutil import iter_modules
 from types import ModuleType
 from typing import Any
 
 import torch
-from importlib_metadata import distribution
 
 from opreg_core import services
-from opreg_core.catalogue import Catalogue
-from opreg_core.schema import namespace_of
+from opreg_sim import places
 from opreg_sim.standins import formats
 from opreg_sim.standins.modules import stand_in
 
-# ATB's `npu_*` ops are in `torch_npu.atb`, and its `_npu_*` ops in `torch_npu`, except for these.
-_PRIVATE_IN_ATB = (
-    "_npu_flash_attention_prefix_v2",
-    "_npu_flash_attention_v2",
-    "_npu_multi_head_latent_attention_get_workspace",
-    "_npu_paged_attention_v2",
-    "_npu_paged_attention_v2_get_workspace",
-)
+# The simulator compiles nothing, so these leave what a real install has compiled alone.
+_DO_NOTHING = {"clear_jit_cache"}
+_OF_EVERY_MODULE = {*dir(ModuleType("")), "__annotations__", "__builtins__", "__cached__", "__file__"}
 
 
 def builder(name: str) -> Callable[[], ModuleType] | None:
@@ -34,68 +27,60 @@ def builder(name: str) -> Callable[[], ModuleType] | None:
     if name == "torch_npu":
         members = {key: getattr(formats, key) for key in formats.__all__}
         members |= formats.DTYPE_CODES | {"npu_quant_max": torch.ops.npu.npu_quant_max}
-        return partial(_with_ops, name, members | {"__version__": torch.__version__.partition("+")[0]})
-    if name == "torch_npu.atb":
-        return partial(_with_ops, name, {})
-    if name == "torch_catlass" and (package := _package_that_fills("catlass")):
-        return partial(_catlass, package)
+        return partial(with_ops, name, members | {"__version__": torch.__version__.partition("+")[0]})
+    if package := places.mirrors().get(name):
+        return lambda: _mirror(name, import_module(package))
+    if name in places.ops_by_module():
+        return partial(with_ops, name, {})
     return None
 
 
-def _with_ops(module: str, members: dict[str, Any]) -> ModuleType:
-    def offered() -> dict[str, str]:
-        return _homes(services.catalogue())[module]
+def with_ops(module: str, members: dict[str, Any]) -> ModuleType:
+    """A stand-in that also has the ops and submodules which are declared for it, now or later."""
 
-    return stand_in(module, members, further=offered, fetch=lambda name: services.get_op(offered()[name]))
+    def names() -> list[str]:
+        modules = places.ops_by_module()
+        paths = (path.rpartition(".") for path in modules)
+        return [*modules.get(module, ()), *(child for parent, _, child in paths if parent == module)]
 
+    def fetch(name: str) -> Any:
+        op = places.ops_by_module().get(module, {}).get(name)
+        return import_module(f"{module}.{name}") if op is None else services.get_op(op)
 
-@lru_cache(maxsize=1)
-def _homes(catalogue: Catalogue) -> dict[str, dict[str, str]]:
-    """For each module, its attributes and the ops that they are."""
-    homes: dict[str, dict[str, str]] = {"torch_npu": {}, "torch_npu.atb": {}}
-    for op in catalogue.packets:
-        namespace, _, name = op.partition("::")
-        if namespace == "atb" and (not name.startswith("_") or name in _PRIVATE_IN_ATB):
-            homes["torch_npu.atb"][name] = op
-        elif namespace in ("atb", "npu"):
-            homes["torch_npu"][name] = op
-    return homes
+    return stand_in(module, members, further=names, fetch=fetch)
 
 
-def _package_that_fills(namespace: str) -> str | None:
-    for entry in services.catalogue().entries.values():
-        plugin = entry.plugin
-        if namespace_of(entry.name) == namespace and plugin.distribution:
-            points = distribution(plugin.distribution).entry_points.select(group="opreg", name=plugin.name)
-            return next((str(point.module).partition(".")[0] for point in points), None)
-    return None
+def _mirror(name: str, real: ModuleType) -> ModuleType:
+    public = set(real.__all__)
+    members: dict[str, Any] = dict.fromkeys(public & _DO_NOTHING, _do_nothing)
+    for key, value in list(vars(real).items()):
+        if key in public and isinstance(value, ModuleType):
+            members[key] = sys.modules[f"{name}.{key}"] = _subpackage(f"{name}.{key}", value)
+    return _forwarding(name, real, members)
 
 
-def _catlass(package: str) -> ModuleType:
-    # With the vendor each op also has a module of its name, which the function then hides. Were these
-    # left for later, importing one would hide the function instead.
-    real_ops = import_module(f"{package}.ops")
-    with_helpers = {found.name for found in iter_modules(real_ops.__path__)}
-    for name in with_helpers | set(real_ops.__all__):
-        path = f"torch_catlass.ops.{name}"
-        if name in with_helpers:
-            sys.modules[path] = _forwarding(path, import_module(f"{package}.ops.{name}"), {}, also=name)
-        elif name.islower():
-            sys.modules[path] = stand_in(path, {}, further={name}.copy, fetch=partial(getattr, real_ops))
-    ops = sys.modules["torch_catlass.ops"] = _forwarding("torch_catlass.ops", real_ops, {})
-    return _forwarding(
-        "torch_catlass", import_module(package), {"ops": ops, "clear_jit_cache": _clear_nothing}
-    )
+def _subpackage(name: str, real: ModuleType) -> ModuleType:
+    # With the vendor each function also has a module of its name, which the function then hides. Were
+    # these left for later, importing one would hide the function instead.
+    with_helpers = {found.name for found in iter_modules(vars(real).get("__path__", []))}
+    for child in with_helpers | set(real.__all__):
+        path = f"{name}.{child}"
+        if child in with_helpers:
+            sys.modules[path] = _forwarding(path, import_module(f"{real.__name__}.{child}"), {}, also=child)
+        elif child.islower():
+            sys.modules[path] = stand_in(path, {}, further={child}.copy, fetch=partial(getattr, real))
+    return _forwarding(name, real, {})
 
 
 def _forwarding(name: str, real: ModuleType, members: dict[str, Any], also: str = "") -> ModuleType:
     @cache
     def names() -> set[str]:
-        versions = [key for key in dir(real) if key == "__version__" or key.startswith("__catlass_")]
+        # Versions and the like, as against what every module has.
+        versions = [key for key in dir(real) if key.startswith("__") and key not in _OF_EVERY_MODULE]
         return {*real.__all__, *versions, *filter(None, [also])}
 
     return stand_in(name, members, further=names, fetch=partial(getattr, real))
 
 
-def _clear_nothing() -> None:
-    """The simulator compiles nothing, and leaves a real cache alone."""
+def _do_nothing() -> None:
+    return None

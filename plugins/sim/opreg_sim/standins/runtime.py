@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import os
+import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
@@ -12,12 +14,14 @@ import torch
 from torch import Tensor
 
 from opreg_core import ArgumentError
-from opreg_sim.activation import current_chip
 from opreg_sim.device.memory import host_capacity, is_npu
 from opreg_sim.standins import capture
+from opreg_sim.state import current_chip
 
 __all__ = [
+    "_initialized",
     "_is_in_bad_fork",
+    "_lazy_call",
     "_lazy_init",
     "config",
     "conv",
@@ -27,6 +31,7 @@ __all__ = [
     "device_of",
     "get_amp_supported_dtype",
     "get_autocast_dtype",
+    "get_device_capability",
     "get_device_name",
     "get_device_properties",
     "init",
@@ -45,6 +50,9 @@ __all__ = [
 ]
 
 DeviceLike: TypeAlias = torch.device | str | int | None
+
+# Activation checkpointing saves the random state only of a device that says so.
+_initialized = True
 
 config = SimpleNamespace(allow_internal_format=True)
 matmul = SimpleNamespace(allow_hf32=False)
@@ -88,6 +96,10 @@ def init() -> None:
 _lazy_init = init
 
 
+def _lazy_call(callback: Callable[[], object]) -> None:
+    callback()
+
+
 def device_count() -> int:
     return 1
 
@@ -128,6 +140,12 @@ def get_device_properties(device_name: DeviceLike = None) -> DeviceProperties:
     return DeviceProperties(get_device_name(device_name), host_capacity())
 
 
+def get_device_capability(device: DeviceLike = None) -> tuple[int, ...] | None:
+    """An npu has none. The vendor gives what the user has set for code that was written for CUDA."""
+    found = re.fullmatch(r"(\d+)\.(\d+)", os.environ.get("TORCH_NPU_DEVICE_CAPABILITY", "").strip())
+    return tuple(map(int, found.groups())) if found else None
+
+
 def synchronize(device: DeviceLike = None) -> None:
     require_device(device)
     capture.wait_for_device()
@@ -149,4 +167,16 @@ def set_option(option: dict[str, Any]) -> None:
     """The options tune the vendor's compiler, which is not here."""
 
 
-ACCELERATOR_ANSWERS: dict[str, Callable[..., Any]] = {"synchronizeDevice": synchronize}
+def _exchange_device(index: int) -> int:
+    before = current_device()
+    set_device(index)
+    return before
+
+
+ACCELERATOR_ANSWERS: dict[str, Callable[..., Any]] = {
+    "exchangeDevice": _exchange_device,
+    "getDeviceIndex": current_device,
+    "maybeExchangeDevice": _exchange_device,
+    "setDeviceIndex": set_device,
+    "synchronizeDevice": synchronize,
+}

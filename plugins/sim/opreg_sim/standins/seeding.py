@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-from torch import Tensor
+from torch import Generator, Tensor
 
-from opreg_sim.device.plans import generator
+from opreg_sim.device.randomness import generator
 from opreg_sim.standins.runtime import DeviceLike, require_device
 
 __all__ = [
+    "_get_generator",
     "default_generators",
     "get_rng_state",
     "get_rng_state_all",
@@ -23,6 +24,11 @@ __all__ = [
 ]
 
 default_generators = (generator,)
+
+
+def _get_generator(device: DeviceLike) -> Generator:
+    require_device(device)
+    return generator
 
 
 def manual_seed(seed: int) -> None:

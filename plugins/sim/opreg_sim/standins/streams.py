@@ -3,8 +3,11 @@
 from __future__ import annotations
 
 import time
+from collections.abc import Callable
+from functools import wraps
 from itertools import count
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import torch
 
@@ -44,6 +47,9 @@ class Stream(torch.Stream):
     def synchronize(self) -> None:
         capture.wait_for_stream(self.stream_id)
 
+    def is_capturing(self) -> bool:
+        return capture.recorder is not None and self == current_stream()
+
     def wait_stream(self, stream: torch.Stream) -> None:
         """Whatever that stream was given is done, or waits for an event that only the host can record."""
 
@@ -56,12 +62,12 @@ class Stream(torch.Stream):
         return event
 
     def __enter__(self) -> Stream:
-        vars(self).setdefault("_outer", []).append(current_stream())
+        capture.current.outer.append(current_stream())
         set_stream(self)
         return self
 
     def __exit__(self, *error: object) -> None:
-        set_stream(vars(self)["_outer"].pop())
+        set_stream(capture.current.outer.pop())
 
     def __repr__(self) -> str:
         return f"<torch.npu.Stream device={self.device} npu_stream={self.stream_id:#x}>"
@@ -70,19 +76,25 @@ class Stream(torch.Stream):
 _DEFAULT = Stream(stream_id=0)
 
 
-class Event:
+# Where and when each event was last recorded. torch's own events have no room for that.
+_records: WeakKeyDictionary[torch.Event, tuple[torch.Stream, float]] = WeakKeyDictionary()
+
+
+class Event(torch.Event):
+    def __new__(
+        cls, enable_timing: bool = False, blocking: bool = False, interprocess: bool = False
+    ) -> Event:
+        return super().__new__(cls, "npu", enable_timing=bool(enable_timing))
+
     def __init__(
         self, enable_timing: bool = False, blocking: bool = False, interprocess: bool = False
     ) -> None:
         self.enable_timing = enable_timing
-        self._recorded_at: float | None = None
-        self._stream: Stream | None = None
 
-    def record(self, stream: Stream | None = None) -> None:
-        self._stream = current_stream() if stream is None else stream
-        self._recorded_at = time.perf_counter()
+    def record(self, stream: torch.Stream | None = None) -> None:
+        _records[self] = current_stream() if stream is None else stream, time.perf_counter()
 
-    def wait(self, stream: Stream | None = None) -> None:
+    def wait(self, stream: torch.Stream | None = None) -> None:
         """What came before the record is done."""
 
     def query(self) -> bool:
@@ -90,16 +102,16 @@ class Event:
         return True
 
     def synchronize(self) -> None:
-        if self._stream is not None:
-            self._stream.synchronize()
+        if self in _records:
+            _records[self][0].synchronize()
 
-    def elapsed_time(self, end_event: Event) -> float:
+    def elapsed_time(self, end_event: torch.Event) -> float:
         """Milliseconds between two records, by the host's clock."""
-        if not (self.enable_timing and end_event.enable_timing):
+        if not (_torch.is_timed(self) and _torch.is_timed(end_event)):
             raise SimulatorError("Both events must be created with enable_timing=True to be timed.")
-        if self._recorded_at is None or end_event._recorded_at is None:
+        if self not in _records or end_event not in _records:
             raise SimulatorError("Both events must be recorded before they are timed.")
-        return (end_event._recorded_at - self._recorded_at) * 1e3
+        return (_records[end_event][1] - _records[self][1]) * 1e3
 
 
 class ExternalEvent:
@@ -136,9 +148,10 @@ class StreamContext:
 stream = StreamContext
 
 
-def set_stream(stream: Stream | None) -> None:
+def set_stream(stream: torch.Stream | None) -> None:
     if stream is not None:
-        capture.current.stream = stream
+        require_device(stream.device)
+        capture.current.stream = stream if isinstance(stream, Stream) else Stream(stream_id=stream.stream_id)
 
 
 def current_stream(device: DeviceLike = None) -> Stream:
@@ -150,3 +163,22 @@ def current_stream(device: DeviceLike = None) -> Stream:
 def default_stream(device: DeviceLike = None) -> Stream:
     require_device(device)
     return _DEFAULT
+
+
+def serve_generic_classes() -> None:
+    """Give `torch.Stream` and `torch.Event` these methods on the npu, where a guard in C++ would serve them."""
+    for ours, generic in ((Stream, torch.Stream), (Event, torch.Event)):
+        names = (vars(ours).keys() & vars(generic).keys()) - {"__doc__", "__new__", "__repr__"}
+        methods = {name: _on_npu(vars(ours)[name], otherwise=vars(generic)[name]) for name in names}
+        _torch.extend_builtin(generic, methods)
+
+
+def _on_npu(method: Callable[..., Any], otherwise: Callable[..., Any]) -> Callable[..., Any]:
+    @wraps(otherwise)
+    def either(self: torch.Stream | torch.Event, /, *args: Any, **kwargs: Any) -> Any:
+        return (method if self.device.type == "npu" else otherwise)(self, *args, **kwargs)
+
+    return either
+
+
+ACCELERATOR_ANSWERS: dict[str, Callable[..., Any]] = {"getStream": current_stream, "setStream": set_stream}

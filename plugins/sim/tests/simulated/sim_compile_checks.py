@@ -5,6 +5,7 @@ import torch
 import torch_catlass
 import torch_npu
 from torch.nn import functional as F
+from torch.utils.checkpoint import checkpoint
 
 pytestmark = pytest.mark.filterwarnings("error::opreg_core.errors.FallbackWarning")
 
@@ -60,3 +61,17 @@ def test_dynamo_stays_out_of_the_device_after_a_graph_break():
 def test_inductor_says_what_to_use():
     with pytest.raises(RuntimeError, match=r"Inductor on npu is not simulated.*backend='opreg'"):
         torch.compile(lambda x: x.sin() + 1)(torch.ones(2, device="npu"))
+
+
+@pytest.mark.parametrize("device", ["cpu", "npu"])
+def test_a_compiled_checkpoint_draws_the_same_numbers_again(device):
+    def noisy(x):
+        return torch.nn.functional.dropout(x) * torch.rand(64, device=x.device)
+
+    step = torch.compile(
+        lambda x: checkpoint(noisy, x, use_reentrant=False), backend="aot_eager", fullgraph=True
+    )
+    x = torch.ones(64, device=device, requires_grad=True)
+    first, second = step(x), step(x)
+    first.sum().backward()
+    assert torch.equal(x.grad, first) and not torch.equal(first, second)

@@ -229,3 +229,28 @@ def test_each_op_runs_on_some_chip_as_on_the_cpu(entry):
                 assert all(bits(ours).equal(bits(theirs)) for ours, theirs in pairs if torch.is_tensor(ours))
             return
     pytest.fail("every chip refuses every sample")
+
+
+def test_declarations_place_an_op_and_make_it_draw_from_the_device():
+    class Placed:
+        @hookimpl
+        def opreg_ops(self):
+            details = {"python_name": "jitter", "vendor_module": "torch_npu.extra.noise"}
+            return [Op("simplaced::noise(Tensor x) -> Tensor", tags=["nondeterministic_seeded"], **details)]
+
+        @hookimpl
+        def opreg_kernels(self):
+            return [Kernel("simplaced::noise", torch.rand_like, provider="portable")]
+
+    handle = opreg.register_plugin(Placed(), name="sim-placed")
+    try:
+        from torch_npu.extra.noise import jitter
+
+        assert jitter is torch_npu.extra.noise.jitter is torch.ops.simplaced.noise
+        assert not hasattr(torch_npu, "jitter")
+        x, host_state, state = torch.ones(4).npu(), torch.get_rng_state(), torch.npu.get_rng_state()
+        first = jitter(x)
+        torch.npu.set_rng_state(state)
+        assert torch.equal(jitter(x), first) and torch.equal(torch.get_rng_state(), host_state)
+    finally:
+        handle.undo()

@@ -1,0 +1,121 @@
+"""The device's random state: a seed and an offset, as on the hardware. The numbers are the CPU's kind."""
+
+from __future__ import annotations
+
+import struct
+import threading
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from opreg_core import ArgumentError
+from opreg_sim import _torch
+
+Function = Callable[..., Any]
+
+_STATE = struct.Struct("=QQ")
+_STEP = 4
+# Odd, so that the offsets of one seed differ in the low 32 bits, which are all that the CPU's generator reads.
+_SPREAD = 0x9E3779B97F4A7C15
+
+_lock = threading.RLock()
+
+
+class DeviceGenerator(torch.Generator):
+    """Each op draws from a CPU generator of its own, seeded from the pair, and moves the offset on."""
+
+    _offset = 0
+
+    def manual_seed(self, seed: int) -> DeviceGenerator:
+        super().manual_seed(seed)
+        self._offset = 0
+        return self
+
+    def seed(self) -> int:
+        self._offset = 0
+        return super().seed()
+
+    def get_offset(self) -> int:
+        return self._offset
+
+    def set_offset(self, offset: int) -> DeviceGenerator:
+        if offset % _STEP or offset < 0:
+            raise ArgumentError("offset", f"be a multiple of {_STEP} that is not negative", offset)
+        self._offset = offset
+        return self
+
+    def get_state(self) -> Tensor:
+        with _torch.no_torch_function(), _torch.outside_traces():
+            state = _STATE.pack(self.initial_seed(), self._offset)
+            return torch.tensor(list(state), dtype=torch.uint8, device="cpu")
+
+    def set_state(self, new_state: Tensor) -> DeviceGenerator:
+        with _torch.no_torch_function(), _torch.outside_traces():
+            if new_state.dtype == torch.uint8 and new_state.shape in ((_STATE.size,), (_STATE.size // 2,)):
+                # A seed alone starts at offset 0.
+                seed, offset = _STATE.unpack(bytes(new_state.tolist()).ljust(_STATE.size, b"\0"))
+            else:
+                # A CPU generator's state has no offset, so its next number serves as one.
+                host = torch.Generator().set_state(new_state)
+                seed = host.initial_seed()
+                offset = _STEP * int(torch.randint(2**31, (), generator=host, device="cpu"))
+        self.set_offset(offset)
+        super().manual_seed(seed)
+        return self
+
+    def for_one_op(self) -> torch.Generator:
+        with _lock:
+            offset, self._offset = self._offset, self._offset + _STEP
+        return torch.Generator().manual_seed((self.initial_seed() + offset // _STEP * _SPREAD) % 2**64)
+
+
+generator = DeviceGenerator()
+
+
+def run_and_save_state(op: Function, /, *args: Any, **kwargs: Any) -> tuple[Tensor, Any]:
+    return generator.get_state(), op(*args, **kwargs)
+
+
+def run_with_state(state: Tensor, op: Function, /, *args: Any, **kwargs: Any) -> Any:
+    before = generator.get_state()
+    try:
+        generator.set_state(state)
+        return op(*args, **kwargs)
+    finally:
+        generator.set_state(before)
+
+
+def drawing(op: Any, compute: Function) -> Function:
+    """`compute` for a random op, drawing from the device's generator unless the call brings its own."""
+    names = [argument.name for argument in _torch.arguments_of(op)]
+    if "generator" in names:
+        return partial(_draw_by_argument, compute, names.index("generator"))
+    if op.namespace == "aten":
+        for sibling in (getattr(op.overloadpacket, overload) for overload in op.overloadpacket.overloads()):
+            theirs = [argument.name for argument in _torch.arguments_of(sibling)]
+            if "generator" in theirs and [name for name in theirs if name != "generator"] == names:
+                return partial(_draw_by_argument, _torch.direct(sibling), len(theirs))
+    return partial(_draw_by_swapping, compute)
+
+
+def _draw_by_argument(draw: Function, place: int, /, *args: Any, **kwargs: Any) -> Any:
+    given = args[place] if place < len(args) else kwargs.get("generator")
+    if given is not None and not _torch.is_same_generator(given, generator):
+        return draw(*args, **kwargs)
+    if place < len(args):
+        return draw(*args[:place], generator.for_one_op(), *args[place + 1 :], **kwargs)
+    return draw(*args, **kwargs | {"generator": generator.for_one_op()})
+
+
+def _draw_by_swapping(draw: Function, /, *args: Any, **kwargs: Any) -> Any:
+    host = torch.default_generator
+    with _lock:
+        saved = host.get_state()
+        try:
+            host.set_state(generator.for_one_op().get_state())
+            return draw(*args, **kwargs)
+        finally:
+            host.set_state(saved)
