@@ -16,12 +16,14 @@ Variants are arguments of `attend`:
     quantised weights       softmax=a function from scores `[H, rows, L]` to weights
 """
 
+from opreg_core.maths.attention.band import Band
 from opreg_core.maths.attention.batch import Span, pack, read_lengths
 from opreg_core.maths.attention.core import attend
 from opreg_core.maths.attention.job import Bias, Softmax
 from opreg_core.maths.attention.sources import Joined, Packed, Paged, PageTable, Source
 
 __all__ = [
+    "Band",
     "Bias",
     "Joined",
     "Packed",

@@ -1,0 +1,1 @@
+"""What the attention families share: layouts, lengths and masks. It declares no op."""
