@@ -25,6 +25,7 @@ class PluginExam:
 
     plugin: Plugin
     position: int
+    name_is_taken: bool = False
     fault: Finding | None = None
     remarks: list[Finding] = field(default_factory=list)
     checks: list[CheckName] = field(default_factory=list)
@@ -54,8 +55,7 @@ class PluginExam:
 
     def examine(self) -> None:
         if self.plugin.state == "failed":
-            cure = f"Run: {pip_line('uninstall', str(self.plugin.distribution))}"
-            self.fault = Finding("error", f"{self.label} fails: {self.plugin.cause}.", cure)
+            self.fault = Finding("error", f"{self.label} fails: {self.plugin.cause}.", self._refusal_cure())
         if not self.works:
             return
         outcome = run_in_child(f"{_INSIDE}:plugin_facts", self.position, env=self.alone)
@@ -72,6 +72,15 @@ class PluginExam:
         elif outcome.output:
             text = f"{self.plugin.name} prints as it loads:\n{outcome.output}"
             self.remarks.append(Finding("warning", text, cure))
+
+    def _refusal_cure(self) -> str:
+        """Discovery refuses a plugin, unimported, whose name is taken or whose library needs another torch."""
+        if self.name_is_taken:
+            return f"Run: {pip_line('uninstall', str(self.plugin.distribution))}"
+        return (
+            f"Install a build of {self.plugin.distribution} for this torch. "
+            f"To go on without it, run: {self.skip_line}"
+        )
 
     def findings(self) -> list[Finding]:
         if self.plugin.state == "disabled":
@@ -103,7 +112,12 @@ class PluginExam:
 
 def installed_plugins() -> list[PluginExam]:
     """Every installed plugin. This reads metadata and imports none of them."""
-    return [PluginExam(plugin, position) for position, (plugin, _) in enumerate(discovery.discover())]
+    plugins = [plugin for plugin, _ in discovery.discover()]
+    names = [plugin.name.lower() if plugin.state != "disabled" else None for plugin in plugins]
+    return [
+        PluginExam(plugin, position, name_is_taken=plugin.name.lower() in names[:position])
+        for position, plugin in enumerate(plugins)
+    ]
 
 
 def register_together(exams: list[PluginExam], with_torch: bool) -> tuple[list[Finding], set[str] | None]:
