@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections import Counter
 from dataclasses import asdict, replace
 from inspect import cleandoc
@@ -143,6 +144,8 @@ def _op_facts(catalogue: Catalogue, entries: list[Entry]) -> dict[str, Any]:
 
 
 def _counts_text(counts: Counter[str]) -> str:
-    return ", ".join(
-        output.count(number, kind.replace("_", " ").removesuffix("s")) for kind, number in counts.items()
+    texts = (
+        f"{number} {kind if number > 1 else re.sub('ies$', 'y', kind).removesuffix('s')}"
+        for kind, number in counts.items()
     )
+    return ", ".join(texts).replace("_", " ")
