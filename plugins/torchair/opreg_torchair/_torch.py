@@ -63,7 +63,8 @@ def in_place_variant(op: Any) -> Any:
     if sibling is None or op.is_view or torch.Tag.nondeterministic_seeded in op.tags:
         return None
     overloads = (getattr(sibling, name) for name in sibling.overloads())
-    return next((other for other in overloads if _signature(other) == _signature(op)), None)
+    writers = (other for other in overloads if torch.Tag.inplace_view not in other.tags)
+    return next((other for other in writers if _signature(other) == _signature(op)), None)
 
 
 def _signature(op: Any) -> list[tuple[object, ...]]:
@@ -86,6 +87,10 @@ def split_arguments(op: Any, named: Mapping[str, Any]) -> tuple[tuple[Any, ...],
     return args, {slot.name: named[slot.name] for slot in slots if slot.kwarg_only}
 
 
+def argument_names(op: Any) -> list[str]:
+    return [slot.name for slot in op._schema.arguments]
+
+
 def wrapped_op(node: Node) -> Any:
     """The writing op in a functional wrapper; None for any other node."""
     is_wrapper = node.target is _wrappers.auto_functionalized_v2 and node.kwargs.get("_all_bases")
@@ -99,6 +104,11 @@ def unwrap_arguments(node: Node) -> tuple[dict[str, Any], list[Node], dict[str, 
     bases = arguments.pop("_all_bases")
     names, types = _wrappers.get_mutable_args(wrapped_op(node))
     return arguments, list(bases), _wrappers.read_view_information_from_args(names, types, arguments, bases)
+
+
+def notes_a_view(note: object) -> bool:
+    """Whether a wrapper's written argument is a view of its base, and not the base itself or None."""
+    return note is not None and not isinstance(note, _wrappers.NotView)
 
 
 def has_storage(value: object) -> bool:
@@ -123,15 +133,15 @@ def same_dense_layout(first: Tensor, second: Tensor) -> bool:
     return strided and not repeats and surely_equal(first.stride(), second.stride())
 
 
-def is_row_major(tensor: Tensor) -> bool:
-    """Whether each dimension surely steps over all of the later ones, with or without gaps."""
+def is_contiguous(tensor: Tensor) -> bool:
+    """Whether a tensor is surely row-major without gaps. Unlike the method, this adds no guard."""
     if tensor.layout != torch.strided:
         return False
     reach: Any = 1
     for size, stride in zip(reversed(tensor.shape), reversed(tensor.stride()), strict=True):
-        if not statically_known_true(stride >= reach):
+        if not (surely_equal([size], [1]) or surely_equal([stride], [reach])):
             return False
-        reach = size * stride
+        reach = reach * size
     return True
 
 
@@ -216,6 +226,12 @@ def take_backend(name: str) -> Callable[..., Any] | None:
     if backend is not None:
         _dynamo_registry._BACKENDS[name] = SimpleNamespace(load=lambda: backend)  # type: ignore[assignment]
     return backend
+
+
+def writes_inputs() -> bool:
+    """Inside a forward compiler: whether the program changes the values of an input."""
+    context: Any = TracingContext.get()
+    return any(info.mutates_data for info in context.fw_metadata.input_info)
 
 
 def inputs_copied_afterwards() -> int:

@@ -1,57 +1,11 @@
 """The portable path gives eager's results for every way of writing, and copies no cache."""
 
-import random
-
 import pytest
 import torch
 import torchair_toy_ops
-from torch.utils._pytree import tree_leaves
+from torchair_comparing import ROWS, assert_like_eager, compiled, fresh_compiler, numbers, toy, toy_plugin  # noqa: F401
 
-import opreg
 from opreg_torchair import _torch
-
-toy = torch.ops.toy
-ROWS = torch.tensor([3, 0])
-
-
-@pytest.fixture(scope="module", autouse=True)
-def toy_plugin():
-    handle = opreg.register_plugin(torchair_toy_ops, name="toy")
-    yield
-    torch.compiler.reset()
-    handle.undo()
-
-
-@pytest.fixture(autouse=True)
-def fresh_compiler():
-    torch.compiler.reset()
-
-
-def numbers(*shape):
-    return torch.randn(*shape, generator=torch.Generator().manual_seed(sum(shape)))
-
-
-def compiled(function, **settings):
-    return torch.compile(function, backend="opreg", fullgraph=True, **settings)
-
-
-def assert_like_eager(function, make_inputs, fast=None):
-    ours, theirs = make_inputs(), make_inputs()
-    got, expected = (fast or compiled(function))(*ours), function(*theirs)
-    torch.testing.assert_close(got, expected, rtol=0, atol=0)
-    for mine, reference in zip(ours, theirs, strict=True):
-        torch.testing.assert_close(whole_storage(mine), whole_storage(reference), rtol=0, atol=0)
-    assert sharing(got, ours) == sharing(expected, theirs)
-
-
-def whole_storage(tensor):
-    return tensor.new_empty(0).set_(tensor.untyped_storage())
-
-
-def sharing(results, inputs):
-    tensors = [*inputs, *(leaf for leaf in tree_leaves(results) if leaf is not None)]
-    pointers = [tensor.untyped_storage().data_ptr() for tensor in tensors]
-    return [pointers.index(pointer) for pointer in pointers]
 
 
 def op_write(cache, x):
@@ -342,48 +296,3 @@ def test_two_hundred_steps_over_a_growing_sequence_compile_at_most_two_graphs():
     for length in range(2, 202):
         assert fast(ours, numbers(4), length) == step(theirs, numbers(4), length)
     assert torch._dynamo.utils.counters["aot_autograd"]["total"] - before <= 2
-
-
-# Each takes two (4, 4) tensors, and may give a new one or a view.
-STEPS = [
-    lambda a, b: a * 2,
-    lambda a, b: a + b,
-    lambda a, b: a.clone(),
-    lambda a, b: a.t(),
-    lambda a, b: a[:].unsqueeze(0)[0],
-    lambda a, b: a.index_put((ROWS,), b[:2] * 1),
-    lambda a, b: a.select_scatter(b[1], 0, 2),
-    lambda a, b: a.mul_(-1),
-    lambda a, b: a.add_(b * 1),
-    lambda a, b: a.copy_(b * 1),
-    lambda a, b: a.fill_(3),
-    lambda a, b: a.__setitem__(ROWS, b[:2] * 1),
-    lambda a, b: a.__setitem__((slice(1, 3), 2), b[0, :2] * 1),
-    lambda a, b: toy.bump(a),
-    lambda a, b: toy.bump(a[1:, 1]),
-    lambda a, b: toy.swap(a[0], b[0]),
-    lambda a, b: toy.secret_bump(a[2:]),
-    lambda a, b: toy.double.out(b, out=a) if a.is_contiguous() else None,
-    lambda a, b: toy.bump_and_sum(a) + b,
-]
-
-
-@pytest.mark.parametrize(
-    "seed", [*range(20), *(pytest.param(seed, marks=pytest.mark.exhaustive) for seed in range(20, 300))]
-)
-def test_random_programs_match_eager(seed):
-    draw = random.Random(seed)
-    program = [(draw.choice(STEPS), draw.randrange(99), draw.randrange(99)) for _ in range(10)]
-    kept = [draw.randrange(99) for _ in range(2)]
-
-    def function(*inputs):
-        values = list(inputs)
-        for step, first, second in program:
-            result = step(values[first % len(values)], values[second % len(values)])
-            if result is not None:
-                values.append(result)
-        return [values[index % len(values)] for index in kept], values[-1].sum()
-
-    fast = compiled(function, dynamic=seed % 5 == 0)
-    for layer in (seed % 3 // 2, 1):
-        assert_like_eager(function, lambda n=layer: (numbers(4, 4), numbers(2, 4, 4)[n]), fast)

@@ -10,9 +10,10 @@ import torch
 from torch.fx import GraphModule, Node
 
 from opreg_torchair import _torch
+from opreg_torchair.portable.aliasing import are_entangled, unless_entangled
 from opreg_torchair.portable.calls import use_cheap_calls
-from opreg_torchair.portable.in_place import write_in_place
-from opreg_torchair.portable.noted_views import notes_are_sound
+from opreg_torchair.portable.in_place import is_sound, write_in_place
+from opreg_torchair.portable.memory import is_write_back
 
 _COPY = torch.ops.aten.copy_.default
 
@@ -28,25 +29,31 @@ def compile_portable(
     module: GraphModule, inputs: Sequence[Any], calls: list[Call] | None = None
 ) -> Callable[..., Any]:
     """`calls`, if given, receives the ops of the forward graph."""
-    if _views_memory_as_two_dtypes(module):
+    if are_entangled(inputs):
         if calls is not None:
             ops = filter(None, map(_torch.overload_of, module.graph.nodes))
             calls.extend(Call(op, _torch.declares_a_write(op) or None) for op in ops)
         return module.forward
-    sound = True
+    sound, writes_inputs = True, False
 
     def forward(traced: GraphModule, _: Sequence[Any], inference: bool = False) -> Callable[..., Any]:
-        nonlocal sound
-        sound = notes_are_sound(traced.graph)
+        nonlocal sound, writes_inputs
+        writes_inputs = _torch.writes_inputs()
+        eager_values = map(_torch.example_of, module.graph.nodes)
+        sound = is_sound(traced.graph, eager_values, writes_inputs=writes_inputs)
         ops = {node: _torch.wrapped_op(node) or node.target for node in traced.graph.nodes}
-        writes = write_in_place(traced.graph, inference=inference)
+        if sound:
+            writes = write_in_place(traced.graph, inference=inference)
+        else:
+            writes = {node: True for node in ops if _torch.wrapped_op(node) or is_write_back(node)}
         if calls is not None:
-            calls.extend(_list_calls(ops, writes if sound else dict.fromkeys(writes, True)))
+            calls.extend(_list_calls(ops, writes))
             calls.extend([Call(_COPY, False)] * (_torch.inputs_copied_afterwards() if sound else 0))
         return _runnable(traced)
 
     def backward(traced: GraphModule, _: Sequence[Any]) -> Callable[..., Any]:
-        write_in_place(traced.graph, inference=False)
+        if is_sound(traced.graph):
+            write_in_place(traced.graph, inference=False)
         return _runnable(traced)
 
     compiled: Callable[..., Any] = _torch.aot_autograd(
@@ -55,16 +62,10 @@ def compile_portable(
         bw_compiler=backward,
         keep_inference_input_mutations=True,
     )(module, inputs)
-    # Dynamo's own graph still has the views as they were written.
-    return compiled if sound else module.forward
-
-
-def _views_memory_as_two_dtypes(module: GraphModule) -> bool:
-    """AOTAutograd refuses to write to such inputs."""
-    values = map(_torch.example_of, module.graph.find_nodes(op="placeholder"))
-    strided = [value for value in values if _torch.has_storage(value)]
-    views = {(_torch.storage_id(tensor), tensor.dtype) for tensor in strided}
-    return len(views) > len({storage for storage, _ in views})
+    # Dynamo's own graph still has the views and the writes as they were written.
+    if not sound:
+        return module.forward
+    return unless_entangled(compiled, module.forward, inputs) if writes_inputs else compiled
 
 
 def _runnable(module: GraphModule) -> Callable[..., Any]:

@@ -22,7 +22,6 @@ _VIEW_OF_SCATTER: dict[Any, Any] = {
     aten.select_scatter.default: aten.select.int,
     aten.slice_scatter.default: aten.slice.Tensor,
     aten.diagonal_scatter.default: aten.diagonal.default,
-    aten.as_strided_scatter.default: aten.as_strided.default,
 }
 _RESHAPES = {
     aten.view.default,
@@ -36,11 +35,13 @@ _RESHAPES = {
 _OWN_INVERSES = {aten.t.default, aten.transpose.int}
 # These copy a whole tensor to change a part of it, so they are worth restoring on temporaries too.
 _PARTIAL_WRITES = {aten.index_put, aten.index_copy, aten.index_add, aten.index_fill, aten.scatter}
+_NEED_ALIGNMENT = {aten.view.dtype, aten.view_as_complex.default}
+_WIDEST_ELEMENT = torch.complex128.itemsize
 
 
 def restore_aten_write(node: Node, memory: Memory) -> bool:
     """Returns whether the node has become a write in place."""
-    if _restored(node, memory):
+    if not memory.is_addressed and _restored(node, memory):
         return True
     if node.target is aten.copy.default and _only_scattered(node):
         # `aten.copy` clones the whole storage under a view, to keep strides that a scatter does not need.
@@ -88,11 +89,20 @@ def _restored(node: Node, memory: Memory) -> bool:
 
 
 def _fits(new: Node, base: Node, memory: Memory) -> bool:
-    """The functional form closes the gaps of an input such as `cache[:, 0]`."""
-    values = value_of(base), value_of(new)
-    if _torch.same_dense_layout(*values):
-        return True
-    return base.op == "placeholder" and all(map(_torch.is_row_major, values)) and memory.only_indexed(new)
+    """Whether nobody could tell `base` from `new` by where its elements lie."""
+    old_value, new_value = value_of(base), value_of(new)
+    if not _torch.same_dense_layout(old_value, new_value):
+        return False
+    if base.op != "placeholder":
+        # The value may leave the graph, and then its offset and the size of its storage show.
+        return _torch.surely_equal(_placement(old_value), _placement(new_value))
+    # An input such as `cache[1]` has an offset that its functional form may lack.
+    aligned = _torch.surely_equal([old_value.storage_offset() * old_value.itemsize % _WIDEST_ELEMENT], [0])
+    return aligned or not any(user.target in _NEED_ALIGNMENT for user in memory.users_of(new))
+
+
+def _placement(tensor: torch.Tensor) -> tuple[Any, Any]:
+    return tensor.storage_offset(), tensor.untyped_storage().nbytes()
 
 
 def _way_to_base(view: Node, new_value: Node) -> tuple[Node, list[Node]]:

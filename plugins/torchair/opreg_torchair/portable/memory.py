@@ -16,16 +16,8 @@ from opreg_torchair import _torch
 aten = torch.ops.aten
 
 _LAYOUT_QUERIES = (aten.sym_size.int, aten.sym_stride.int, aten.sym_storage_offset.default)
-_NEED_STRIDES = {
-    *_LAYOUT_QUERIES[1:],
-    aten.view.default,
-    aten.view.dtype,
-    aten.view_as_complex.default,
-    aten._unsafe_view.default,
-    aten._reshape_alias.default,
-    aten.as_strided.default,
-    aten.as_strided_scatter.default,
-}
+# These name a place in storage, so they see where a tensor starts and what lies around it.
+_ADDRESSING = {aten.as_strided.default, aten.as_strided_scatter.default, aten.sym_storage_offset.default}
 
 
 def value_of(node: Node) -> Any:
@@ -48,10 +40,11 @@ class Memory:
     """Groups the nodes of a functional graph by the storage of their fake values.
 
     Each input starts a group of its own, as the keys and values in two halves of one allocation must:
-    where a written input overlaps another, AOTAutograd has already merged them.
+    a graph that writes is never run on inputs that overlap.
     """
 
     def __init__(self, graph: Graph, *, inference: bool) -> None:
+        self.is_addressed = any(node.target in _ADDRESSING for node in graph.nodes)
         self._inference = inference
         self._order = {node: place for place, node in enumerate(graph.nodes)}
         self._group: dict[Node, list[Node]] = {}
@@ -71,10 +64,9 @@ class Memory:
     def holds_input(self, node: Node) -> bool:
         return any(alias.op == "placeholder" for alias in self._group.get(node, ()))
 
-    def only_indexed(self, node: Node) -> bool:
-        """Whether a value's users would not notice gaps between its elements."""
-        users = (user for alias in self._group.get(node, ()) for user in alias.users)
-        return not any(user.target in _NEED_STRIDES or _torch.wrapped_op(user) for user in users)
+    def users_of(self, node: Node) -> Iterator[Node]:
+        """Every node that is given a value or a view of it."""
+        return (user for alias in self._group.get(node, ()) for user in alias.users)
 
     def may_overwrite(
         self, old: Node, new: Node | None, writer: Node, *, spared: Collection[Node] = ()

@@ -22,14 +22,13 @@ def restore_op_write(node: Node, memory: Memory) -> bool:
     first_base = len(value_of(node)) - len(bases)
     picked: dict[Any, Node] = {user.args[1]: user for user in node.users}
     before = node.prev
+    free = [memory.may_overwrite(base, picked.get(first_base + at), node) for at, base in enumerate(bases)]
 
     with graph.inserting_before(node):
-        homes: list[Node] = []
-        for index, base in enumerate(bases):
-            free = not any(memory.shared(base, home) for home in homes) and memory.may_overwrite(
-                base, picked.get(first_base + index), node
-            )
-            homes.append(base if free else graph.call_function(_torch.clone_preserve_strides, (base,)))
+        homes = [
+            base if is_free else graph.call_function(_torch.clone_preserve_strides, (base,))
+            for base, is_free in zip(bases, free, strict=True)
+        ]
 
         def rebuild(view: Any) -> Any:
             if view is None or isinstance(view, list):
@@ -54,4 +53,4 @@ def restore_op_write(node: Node, memory: Memory) -> bool:
         created.append(before)
     memory.adopt(created, at=node)
     graph.erase_node(node)
-    return homes == bases
+    return all(free)
