@@ -12,7 +12,7 @@ from opreg_core._internal.binding.lookup import load_target
 from opreg_core._internal.plugins import Plugin
 from opreg_core.declarations import DeviceOverrides
 from opreg_core.errors import OpregWarning, PluginError, chain_text
-from opreg_core.import_hooks import once_imported
+from opreg_core.import_hooks import Watch, is_importing, once_imported
 from opreg_core.settings import is_strict
 
 
@@ -20,6 +20,7 @@ def bind_device_overrides(plugin: Plugin, declared: DeviceOverrides) -> Callable
     """Returns the undo."""
     role = f"the {declared.device} device overrides from plugin {plugin}"
     ours = []
+    watches: list[Watch] = []
     binding = True
 
     def add() -> None:
@@ -35,12 +36,21 @@ def bind_device_overrides(plugin: Plugin, declared: DeviceOverrides) -> Callable
                 raise failure from error
             warnings.warn(f"opreg: {failure}", OpregWarning, stacklevel=1)
 
+    def add_when_loadable() -> None:
+        # The target's own module may be what is importing Inductor, and has then not defined it yet.
+        home = declared.target.partition(":")[0] if isinstance(declared.target, str) else ""
+        if is_importing(home):
+            watches.append(once_imported(home, add))
+        else:
+            add()
+
     def undo() -> None:
-        watch.stop()
+        for watch in watches:
+            watch.stop()
         if ours and _torch.inductor_overrides().get(declared.device) is ours[0]:
             del _torch.inductor_overrides()[declared.device]
 
-    watch = once_imported(_torch.INDUCTOR_CODEGEN, add)
+    watches.append(once_imported(_torch.INDUCTOR_CODEGEN, add_when_loadable))
     binding = False
     return undo
 

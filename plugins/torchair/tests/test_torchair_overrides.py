@@ -92,3 +92,21 @@ def test_they_arrive_with_inductor_and_a_broken_plugin_does_not_stop_it():
     )
     assert result.stdout.split() == ["NpuOverrides", "CpuDeviceOpOverrides", "CUDADeviceOpOverrides"]
     assert "Inductor goes without the toy device overrides from plugin" in result.stderr
+
+
+@pytest.mark.parametrize(
+    "first",
+    [
+        "from opreg_torchair import use_device_overrides",
+        pytest.param("from opreg_torchair import dropout_decompositions", marks=pytest.mark.exhaustive),
+    ],
+)
+def test_they_arrive_when_the_plugin_itself_is_first_to_import_inductor(first):
+    code = f"""
+        import opreg
+        {first}
+        from torch._inductor.codegen.common import get_device_op_overrides
+
+        print(type(get_device_op_overrides("npu")).__name__)
+        """
+    assert run_python(code, env={"OPREG_STRICT": "1"}).stdout.split() == ["NpuOverrides"]

@@ -1,1 +1,2 @@
-"""What Inductor needs to know about the `npu` device."""
+# Importing Inductor makes opreg ask for this module. opreg can wait for it, but not for one that it imports.
+from opreg_torchair.inductor import overrides as overrides
