@@ -1,5 +1,8 @@
 """What may live across a split, with a compiler that only counts its pieces."""
 
+import sys
+from pathlib import Path
+
 import pytest
 import torch
 from torch._subclasses import FakeTensorMode
@@ -7,6 +10,7 @@ from torch._subclasses import FakeTensorMode
 from opreg_core import fallback
 from opreg_core.errors import FallbackWarning
 from opreg_torchair.vendor.splitting import compile_around
+from support.processes import run
 
 UNCONVERTED = torch.ops.aten.neg.default
 
@@ -72,3 +76,21 @@ def test_a_value_that_is_neither_tensor_nor_number_keeps_its_pieces_eager(monkey
             lambda op: op is UNCONVERTED, lambda *_: pytest.fail("compiled"), module, [fake]
         )
     assert whole(-x) == 4
+
+
+@pytest.mark.skipif(torch.__version__ < (2, 13), reason="the simulator needs torch 2.13")
+def test_replays_follow_the_lengths_of_each_call():
+    pytest.importorskip("opreg_sim")
+    lines = run(
+        [sys.executable, Path(__file__).with_name("torchair_simulated_captures.py")]
+    ).stdout.splitlines()
+    assert dict(map(str.split, lines)) == dict.fromkeys(
+        [
+            "with_a_tensor",
+            "computed_on_the_host",
+            "with_a_host_scalar",
+            "with_a_list",
+            "with_a_list_read_from_a_tensor",
+        ],
+        "2",
+    )

@@ -14,7 +14,7 @@ SCENARIOS = """
     ge_split_keeps_aliases ge_split_around_a_body ge_split_in_a_no_grad_block
     ge_split_in_other_blocks ge_split_across_a_tuple ge_gets_no_idle_pieces ge_training ge_converter_hook
     torchair_captures_where_npugraph_ex_is_absent bad_option_value explain_knows_converters capture_options
-    capture_writes_in_place
+    capture_writes_in_place capture_splits_at_host_arguments inductor_loads_the_vendors_backend
 """
 
 
@@ -113,6 +113,20 @@ def test_a_bad_value_names_its_option(outcome):
 
 def test_npugraph_ex_writes_in_place_through_twins(outcome):
     assert outcome("capture_writes_in_place") is True
+
+
+def test_a_capture_holds_only_ops_whose_lengths_the_vendor_refreshes(outcome):
+    assert outcome("capture_splits_at_host_arguments") == {
+        "paged": [["atb._npu_paged_attention"]],
+        "computed": [[], []],
+        "unpadded": [[], []],
+    }
+
+
+def test_inductor_is_entered_through_the_vendors_hook(outcome):
+    first, with_fallback_random, second, without = outcome("inductor_loads_the_vendors_backend")
+    assert first == second == "vendor"
+    assert with_fallback_random == "opreg_torchair.dropout" and without.startswith("torch.")
 
 
 def test_explain_asks_torchair(outcome):

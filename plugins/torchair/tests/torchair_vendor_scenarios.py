@@ -294,6 +294,71 @@ def capture_writes_in_place():
     return in_place
 
 
+def captured_ops(function, *inputs, **settings):
+    """The ATB ops of each graph that npugraph_ex is given. Checks the results against eager's."""
+    import npugraph_ex
+
+    graphs = []
+    real = npugraph_ex.get_npu_backend
+
+    def spy(compiler_config):
+        def backend(module, examples):
+            graphs.append([str(node.target) for node in module.graph.nodes if "atb" in str(node.target)])
+            return real(compiler_config=compiler_config)(module, examples)
+
+        return backend
+
+    torch.compiler.reset()
+    options = {"mode": "reduce-overhead", "force_eager": True, "inplace_pass": False}
+    with mock.patch.object(npugraph_ex, "get_npu_backend", spy, create=True):
+        got = torch.compile(function, backend="opreg", fullgraph=True, options=options, **settings)(*inputs)
+    torch.testing.assert_close(got, function(*inputs))
+    return graphs
+
+
+def capture_splits_at_host_arguments():
+    def paged(query, cache, table, lengths):
+        out = torch.empty_like(query)
+        torch.ops.atb._npu_paged_attention(query + 1, cache, cache, 2, 2, 0.5, table, lengths, out)
+        return out.relu()
+
+    def computed(query, cache, table, lengths):
+        return paged(query, cache, table, lengths + 1)
+
+    def unpadded(query, cache, table, lengths):
+        out = torch.empty_like(query)
+        torch.ops.atb._npu_flash_attention_unpad(query + 1, query, query, lengths, 0.5, 2, 2, out)
+        return out.relu()
+
+    numbers = torch.tensor([[0], [1]], dtype=torch.int32), torch.ones(2, dtype=torch.int32)
+    inputs = ramp(2, 2, 16), ramp(2, 16, 2, 16), *numbers
+    return {function.__name__: captured_ops(function, *inputs) for function in (paged, computed, unpadded)}
+
+
+def inductor_loads_the_vendors_backend():
+    """What happens, in order. Neither the vendor's backend nor Inductor's code would run without a device."""
+    from torch._inductor import compile_fx
+    from torch_npu.utils import _dynamo
+
+    events = []
+
+    def compiling(module, inputs, **settings):
+        dropout = compile_fx.select_decomp_table()[torch.ops.aten.native_dropout.default]
+        events.append(dropout.__module__)
+        return module
+
+    with (
+        mock.patch.object(_dynamo, "register_inductor_npu", lambda: events.append("vendor")),
+        mock.patch.object(_dynamo, "_lazy_inductor_setup"),
+        mock.patch.object(compile_fx, "compile_fx", compiling),
+    ):
+        for fallback_random in (True, False):
+            torch.compiler.reset()
+            with torch._inductor.config.patch(fallback_random=fallback_random):
+                torch.compile(lambda x: x + 1, backend="opreg", options={"compiler": "inductor"})(ramp(2))
+    return events
+
+
 def ge_after_capture():
     return message_of(ge_whole_graph)
 

@@ -7,7 +7,9 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
+from unittest import mock
 
+import torch
 from torch._inductor.codegen.common import (
     DeviceOpOverrides,
     device_op_overrides_dict,
@@ -33,9 +35,13 @@ def wants_eager_random() -> bool:
 def compile_fx(
     module: Any, inputs: Sequence[Any], more_decompositions: Mapping[Any, Any]
 ) -> Callable[..., Any]:
-    from torch._inductor.compile_fx import compile_fx
-    from torch._inductor.decomposition import select_decomp_table
+    """Compiles as `backend="inductor"` does. torch_npu hooks that wrapper to load its Inductor backend."""
+    from torch._inductor import compile_fx as compiling
 
-    table = {**select_decomp_table(), **more_decompositions} if more_decompositions else None
-    compiled: Any = compile_fx(module, inputs, decompositions=table)
-    return compiled  # type: ignore[no-any-return]
+    inductor: Any = torch._TorchCompileInductorWrapper(None, None, None)  # type: ignore[no-untyped-call]
+    if not more_decompositions:
+        return inductor(module, inputs)  # type: ignore[no-any-return]
+    # The wrapper takes no table, and torch_npu's own entries arrive only during the call.
+    select = vars(compiling)["select_decomp_table"]
+    with mock.patch.object(compiling, "select_decomp_table", lambda: {**select(), **more_decompositions}):
+        return inductor(module, inputs)  # type: ignore[no-any-return]
