@@ -83,10 +83,21 @@ def split_blocks(values: Tensor, size: int = BLOCK) -> Tensor:
     return torch.unflatten(padded, -1, (cdiv(depth, size), size))
 
 
+def peaks(values: Tensor) -> Tensor:
+    """Each row's largest magnitude, `[..., 1]`. That of an empty row is 0."""
+    return values.abs().amax(-1, keepdim=True) if values.shape[-1] else values.sum(-1, keepdim=True)
+
+
+def ceiling_scales(sizes: Tensor, largest: float) -> Tensor:
+    """The bytes of the smallest e8m0 scales that bring float32 `sizes` down to at most `largest`."""
+    ratios = sizes / largest
+    codes = (next_power_of_two(ratios).view(torch.int32) >> 23).masked_fill_(ratios <= 2.0**-127, 0)
+    return codes.masked_fill_(ratios.isnan(), 255).to(torch.uint8)
+
+
 def normalise_blocks(blocks: Tensor, emax: int) -> tuple[Tensor, Tensor]:
     """Divide float32 blocks by the scale that puts their peak's exponent at `emax`; also give its byte."""
-    peaks = blocks.abs().amax(-1, keepdim=True)
-    exponents = (peaks.view(torch.int32) & _EXPONENT) >> 23
+    exponents = (peaks(blocks).view(torch.int32) & _EXPONENT) >> 23
     codes = torch.where(exponents == 255, exponents, (exponents - emax).clamp_(min=0)).to(torch.uint8)
     # A block of subnormals counts as zeros.
     return blocks / decode_scales(codes).masked_fill_(exponents == 0, torch.inf), codes
@@ -100,9 +111,33 @@ def next_power_of_two(values: Tensor) -> Tensor:
 def round_to_fp4_(values: Tensor) -> Tensor:
     """Round float32 values in place to the nearest FP4 value, ties to the even code."""
     values.clamp_(-6, 6)
-    # With one fraction bit the spacing is half the power of two below, and never under 0.5.
-    spacing = (values.view(torch.int32) & _EXPONENT).view(torch.float32).clamp_(min=1).mul_(0.5)
+    spacing = _fp4_spacing(values)
     return values.div_(spacing).round_().mul_(spacing)
+
+
+def _fp4_spacing(values: Tensor) -> Tensor:
+    """With one fraction bit the spacing is half the power of two below, and never under 0.5."""
+    return (values.view(torch.int32) & _EXPONENT).view(torch.float32).clamp_(min=1).mul_(0.5)
+
+
+def encode_fp4(values: Tensor, rounding: str = "rint", *, e1m2: bool = False) -> Tensor:
+    """Float32 values as e2m1 or e1m2 codes, one to a byte. The sign survives rounding to zero.
+
+    rounding: "rint" (ties to even), "round" (ties away from zero) or "floor".
+    """
+    largest = 1.75 if e1m2 else 6
+    bounded = values.nan_to_num(0.0).clamp_(-largest, largest)
+    spacing = torch.full_like(bounded, 0.25) if e1m2 else _fp4_spacing(bounded)
+    steps = bounded / spacing
+    if rounding == "round":
+        steps = steps.trunc().add_(steps.frac().mul_(2).trunc_())
+    else:
+        steps = steps.floor_() if rounding == "floor" else steps.round_()
+    codes = steps.abs_()
+    if not e1m2:
+        # Each doubling of the spacing skips two codes.
+        codes += (spacing.view(torch.int32) >> 23).sub_(126).mul_(2)
+    return codes.to(torch.uint8).add_(bounded.signbit(), alpha=8)
 
 
 def encode_fp8(values: Tensor, dtype: torch.dtype = torch.float8_e4m3fn) -> Tensor:

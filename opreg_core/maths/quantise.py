@@ -30,6 +30,29 @@ def unpack_int4(packed: Tensor) -> Tensor:
     return torch.stack((packed << 4, packed), dim=-1).flatten(-2) >> 4
 
 
+def pack_nibbles(values: Tensor) -> Tensor:
+    """The low four bits of integers `[..., 2C]` as uint8 `[..., C]`, the earlier one in the low nibble."""
+    codes = values.to(torch.uint8)
+    return ((codes[..., 0::2] & 0xF) | (codes[..., 1::2] << 4)).contiguous()
+
+
+def pack_int4_words(values: Tensor) -> Tensor:
+    """The low four bits of integers `[..., 8C]` as int32 `[..., C]`, the first in the lowest nibble."""
+    words = torch.empty((*values.shape[:-1], values.shape[-1] // 8), dtype=torch.int32, device=values.device)
+    as_bytes(words).copy_(pack_nibbles(values))
+    return words
+
+
+def unpack_int4_words(words: Tensor) -> Tensor:
+    """The signed nibbles of a tensor of any dtype, lowest first, as int8: int32 `[..., C]` gives `[..., 8C]`."""
+    return unpack_int4(as_bytes(words).view(torch.int8))
+
+
+def as_bytes(words: Tensor) -> Tensor:
+    """Each row's bytes, for any strides. It is a view of a contiguous tensor."""
+    return words.unsqueeze(-1).view(torch.uint8).flatten(-2)
+
+
 def scaled_product(a: Tensor, b: Tensor, scale: Tensor, token_scale: Tensor) -> Tensor:
     """The exact int8 `a @ b` in float32, times a scale for each column and then one for each row."""
     return (

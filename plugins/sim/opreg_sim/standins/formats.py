@@ -22,16 +22,6 @@ from opreg_sim.errors import NotSimulatedError, not_simulated
 
 __all__ = ["Format", "get_npu_format", "npu_format_cast", "npu_format_cast_"]
 
-# The vendor's numbers for dtypes that it passes as integers.
-DTYPE_CODES = {
-    "int4": 285,
-    "hifloat8": 290,
-    "float8_e5m2": 291,
-    "float8_e4m3fn": 292,
-    "float8_e8m0fnu": 293,
-    "float4_e2m1fn_x2": 296,
-    "float4_e1m2fn_x2": 297,
-}
 # torch's own dtypes arrive as their numbers too.
 _FLOAT8_BY_CODE = {23: "float8_e5m2", 24: "float8_e4m3fn", 291: "float8_e5m2", 292: "float8_e4m3fn"}
 

@@ -12,6 +12,7 @@ from typing import Any
 
 import torch
 
+from opreg_ascend.dtypes import DTYPE_CODES
 from opreg_core import services
 from opreg_sim import places
 from opreg_sim.standins import formats
@@ -26,7 +27,7 @@ def builder(name: str) -> Callable[[], ModuleType] | None:
     """What builds the stand-in of that name, if there is one."""
     if name == "torch_npu":
         members = {key: getattr(formats, key) for key in formats.__all__}
-        members |= formats.DTYPE_CODES | {"npu_quant_max": torch.ops.npu.npu_quant_max}
+        members |= DTYPE_CODES | {"npu_quant_max": torch.ops.npu.npu_quant_max}
         return partial(with_ops, name, members | {"__version__": torch.__version__.partition("+")[0]})
     if package := places.mirrors().get(name):
         return lambda: _mirror(name, import_module(package))
