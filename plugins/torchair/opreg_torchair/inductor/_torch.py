@@ -38,7 +38,7 @@ def compile_fx(
     """Compiles as `backend="inductor"` does. torch_npu hooks that wrapper to load its Inductor backend."""
     from torch._inductor import compile_fx as compiling
 
-    inductor: Any = torch._TorchCompileInductorWrapper(None, None, None)  # type: ignore[no-untyped-call]
+    inductor: Any = torch._TorchCompileInductorWrapper(None, None, None)
     if not more_decompositions:
         return inductor(module, inputs)  # type: ignore[no-any-return]
     # The wrapper takes no table, and torch_npu's own entries arrive only during the call.
