@@ -8,11 +8,34 @@ import torch
 from torch import Tensor
 
 
+def turned(x: Tensor, mode: str) -> Tensor:
+    """Each pair `(u, v)` of the last dimension as `(-v, u)`.
+
+    The pairs are `(i, i + D / 2)` in mode "half", `(2 * i, 2 * i + 1)` in "interleave", and in "quarter"
+    those of "half" within each half.
+    """
+    half = x.shape[-1] // 2
+    if mode == "half":
+        return torch.cat([-x[..., half:], x[..., :half]], -1)
+    if mode == "quarter":
+        return turned(x.unflatten(-1, (2, half)), "half").flatten(-2)
+    return torch.stack([-x[..., 1::2], x[..., 0::2]], -1).flatten(-2)
+
+
+def rotated(x: Tensor, cos: Tensor, sin: Tensor, mode: str) -> Tensor:
+    """`x * cos + turned(x) * sin` as a new float32 tensor; `cos` and `sin` broadcast."""
+    x = x.float()
+    return torch.addcmul(x * cos, turned(x, mode), sin)
+
+
 def rotated_halves(x: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
     """`x * cos + cat(-second half, first half) * sin` as a new float32 tensor; `cos` and `sin` broadcast."""
-    x = x.float()
-    first, second = x.chunk(2, -1)
-    return (x * cos).addcmul_(torch.cat([-second, first], -1), sin)
+    return rotated(x, cos, sin, "half")
+
+
+def rotated_evens_first(x: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
+    """DeepSeek's form: the even channels, then the odd ones, turned as halves and left in that order."""
+    return rotated(torch.cat([x[..., 0::2], x[..., 1::2]], -1), cos, sin, "half")
 
 
 def rotate_halves_(angles: Tensor, *tensors: Tensor) -> None:
