@@ -35,6 +35,7 @@ class Sample:
 
     `formats` maps names of tensor arguments to targets. Each gets its tensor once that is on the device,
     and returns it in the storage format that the call needs, with the same values, shape and strides.
+    Without `exact_backward`, the op's backward is on purpose not the derivative here, and is only run.
     """
 
     args: Sequence[Any] = ()
@@ -44,6 +45,7 @@ class Sample:
     rtol: float | None = None
     atol: float | None = None
     formats: Mapping[str, Target] = field(default_factory=dict)
+    exact_backward: bool = True
 
 
 @dataclass(frozen=True)

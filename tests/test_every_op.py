@@ -14,10 +14,12 @@ def test_every_overload_is_complete():
 
 @pytest.mark.opreg_cases("*")
 def test_eager_checks_and_opcheck(opreg_case):
-    checks = ["schema", "targets", "run", "writes", "meta", "repeat", "backward", "strided"]
+    checks = ["schema", "targets", "run", "writes", "meta", "repeat", "backward", "strided", "sizes"]
     # Tracing an NZ layout's backward with symbolic sizes takes seconds, so the exhaustive sweep does that.
     slow = opreg_case.op.startswith("catlass::") and "NZ" in getattr(opreg_case.sample, "name", "")
-    assert opreg_case.verify(checks=checks + ([] if slow else ["opcheck"])).status == "passed"
+    result = opreg_case.verify(checks=checks + ([] if slow else ["opcheck"]))
+    assert result.status == "passed"
+    assert "strided (portable)" not in [one.title for one in result.with_status("warning")], result
 
 
 @pytest.mark.exhaustive

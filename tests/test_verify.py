@@ -9,68 +9,34 @@ import opreg
 from opreg_core import Backend, Kernel, Meta, Op, OpregError, Sample, TorchNeed, Vendor
 from opreg_core.verification import engine
 from opreg_core.verification.plan import FEW_OVERLOADS, make_plan
+from support import verifying
 from support.plugins import plugin_of
+from support.verifying import (
+    EAGER,
+    UNARY,
+    WRITING,
+    assert_fails,
+    calls,
+    double,
+    double_into,
+    found,
+    like,
+    values,
+)
 
-EAGER = "schema targets run writes meta repeat providers backward"
-UNARY, WRITING = "(Tensor x) -> Tensor", "(Tensor x, Tensor(a!) out) -> ()"
-
-
-def values(*shape, dtype=torch.float32):
-    return torch.randn(shape, generator=torch.Generator().manual_seed(1)).to(dtype)
-
-
-def double(x):
-    return (x * 2).contiguous()
-
-
-def double_into(x, out):
-    out.copy_(x * 2)
-
-
-def like(x):
-    return x.new_empty(x.shape)
-
-
-def calls(*argument_lists, **options):
-    return lambda: [Sample(args, **options) for args in argument_lists]
-
-
-@pytest.fixture
-def check(opreg_registry, ns):
-    """Registers one op, which is right unless told otherwise, and verifies it."""
-    numbers = itertools.count()
-
-    def run(signature=UNARY, kernel=double, *, meta=like, rival=None, checks=EAGER, backends=None, **op):
-        name = f"{ns}::op{next(numbers)}"
-        op.setdefault("samples", calls((values(3, 4),)))
-        parts = [Op(name + signature, **op)]
-        parts += [Kernel(name, kernel, provider="portable")] if kernel else []
-        parts += [Meta(name, meta)] if meta else []
-        if rival is not None:
-            options = rival if isinstance(rival, dict) else {"target": rival}
-            parts.append(Kernel(name, **{"provider": "rival", "priority": -1, **options}))
-        opreg_registry.register(plugin_of(*parts))
-        return engine.verify(opreg_registry, name, make_plan("cpu", checks, backends))[name]
-
-    return run
-
-
-def found(result, status="failed"):
-    return {one.title: one.detail for one in result.with_status(status)}
-
-
-def assert_fails(result, title, text):
-    assert result.status == "failed"
-    assert list(found(result)) == [title], result
-    assert text in found(result)[title]
+check = verifying.check
 
 
 def test_a_right_op_passes_every_check(check):
     result = check(rival=lambda x: (x + x).contiguous(), backward=lambda call, grad: grad * 2, checks="all")
     assert result.status == "passed" and not result.with_status("skipped", "warning"), result
     assert set(found(result, "passed")) == {
-        *("schema", "targets", "providers (rival)", "backward", "strided", "export"),
-        *(f"{name} ({who})" for name in ("run", "writes", "meta", "repeat") for who in ("portable", "rival")),
+        *("schema", "targets", "providers (rival)", "backward", "export"),
+        *(
+            f"{name} ({who})"
+            for name in ("run", "writes", "meta", "repeat", "strided", "sizes")
+            for who in ("portable", "rival")
+        ),
         *(
             f"opcheck ({part})"
             for part in ("schema", "faketensor", "aot_dispatch_dynamic", "autograd_registration")
@@ -124,6 +90,39 @@ def test_targets_that_cannot_be_imported(check):
     for_another_device = check(rival={"target": "nowhere:kernel", "device": "cuda"})
     assert for_another_device.status == "passed"
     assert "rival kernel for cuda" in found(for_another_device, "warning")["targets"]
+
+
+def test_a_provider_whose_package_is_absent_is_skipped_with_the_reason(check):
+    result = check(rival={"target": "nowhere.ops:kernel", "requires": ["nowhere"], "priority": 5})
+    assert result.status == "passed" and not result.with_status("warning"), result
+    assert found(result, "skipped")["run (rival)"] == "it requires nowhere, which is not installed"
+    assert "targets" in found(check(rival={"target": "nowhere.ops:kernel", "requires": ["json"]}))
+
+
+def test_formats_are_applied_to_each_copy_and_mistakes_are_named(check):
+    def tagged(tensor):
+        copy = tensor.clone()
+        copy.untyped_storage().tag = 5
+        return copy
+
+    def with_formats(x, /, **formats):
+        return check(kernel=lambda x: x * x.untyped_storage().tag, samples=calls((x,), formats=formats))
+
+    assert with_formats(values(3), x=tagged).status == "passed"
+    assert_fails(with_formats(values(3), y=tagged), "run (portable)", "'y', which is no tensor argument")
+    assert_fails(with_formats(values(4)[1:], x=tagged), "run (portable)", "contiguous and no view")
+    assert_fails(
+        with_formats(values(3), x=torch.Tensor.half), "run (portable)", "same shape, strides and dtype"
+    )
+
+
+@pytest.mark.parametrize(
+    "reading",
+    [lambda x: x * x.sum().item(), lambda x: x * 2 if x.sum() > 0 else -x, lambda x: x * len(x[x > 0])],
+)
+def test_a_traceable_kernel_that_reads_values(check, reading):
+    result = check(kernel=reading, meta=None, traceable=True, checks="meta")
+    assert_fails(result, "meta (portable)", "declared traceable, but its portable kernel reads")
 
 
 def test_suspect_schemas(check):
@@ -290,10 +289,15 @@ def test_a_result_that_is_partly_uninitialised(check, dtype):
 
 
 def test_hidden_state_fails_but_seeded_randomness_passes(check):
+    def noise(x):
+        return torch.rand_like(x).contiguous()
+
     counter = itertools.count()
     assert_fails(check(kernel=lambda x: x + next(counter)), "repeat (portable)", "an earlier call")
     before = torch.get_rng_state()
-    assert check(kernel=torch.rand_like, rival=torch.rand_like).status == "passed"
+    assert_fails(check(kernel=noise), "repeat (portable)", 'tags=["nondeterministic_seeded"]')
+    result = check(kernel=noise, rival=noise, tags=["nondeterministic_seeded"], checks="default")
+    assert result.status == "passed", result
     assert torch.equal(torch.get_rng_state(), before)
 
 
@@ -352,23 +356,6 @@ def test_a_vendors_native_kernel_is_held_against_the_portable_one(opreg_registry
             result = engine.verify(opreg_registry, "*", make_plan("cpu", EAGER))[op.name]
             assert_fails(result, "providers (vendor)", "differs from portable on the CPU")
             assert getattr(torch.ops, ns).op(torch.ones(1)).item() == 3
-
-
-def test_a_wrong_backward(check):
-    assert_fails(
-        check(backward=lambda call, grad: grad * 3), "backward", "the gradient of argument x differs"
-    )
-
-
-def test_a_kernel_that_assumes_contiguous_arguments(check):
-    def raw(x):
-        return x.as_strided(x.shape, like(x).stride()) * 2
-
-    assert check(kernel=raw).status == "passed"
-    assert_fails(check(kernel=raw, checks="strided"), "strided", "the sample's own strides")
-    assert_fails(
-        check(kernel=lambda x: x * 2, checks="strided"), "strided", "the meta gives the result the strides"
-    )
 
 
 def test_opcheck_catches_what_it_is_for(check):

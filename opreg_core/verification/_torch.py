@@ -7,7 +7,11 @@ from contextlib import contextmanager
 from typing import Any
 
 import torch
-from torch._subclasses.fake_tensor import DataDependentOutputException, FakeTensorMode
+from torch._subclasses.fake_tensor import (
+    DataDependentOutputException,
+    DynamicOutputShapeException,
+    FakeTensorMode,
+)
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_flatten, tree_leaves, tree_map, tree_map_only, tree_unflatten
 
@@ -23,10 +27,13 @@ def storage_identity(tensor: torch.Tensor) -> int:
     return int(tensor.untyped_storage()._cdata)
 
 
-def fake_call(op: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+def fake_call(
+    op: Any, args: Sequence[Any], kwargs: Mapping[str, Any], *, traceable_kernel: bool = False
+) -> Any:
     from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode, ShapeEnv
 
-    mode = FakeTensorMode(shape_env=ShapeEnv(), allow_fallback_kernels=False)
+    # With a shape environment, a value that is read becomes a symbol and raises nothing.
+    mode = FakeTensorMode(shape_env=None if traceable_kernel else ShapeEnv(), allow_fallback_kernels=False)
     # A cached result could hide a meta function that has changed.
     mode.cache_enabled = False
     args, kwargs = tree_map_only(
@@ -35,7 +42,12 @@ def fake_call(op: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
     try:
         with mode:
             return op(*args, **kwargs)
-    except (GuardOnDataDependentSymNode, DataDependentOutputException):
+    except (GuardOnDataDependentSymNode, DataDependentOutputException, DynamicOutputShapeException):
+        if traceable_kernel:
+            raise Fault(
+                "the op is declared traceable, but its portable kernel reads a tensor's values, which a "
+                "trace does not have. Give it a meta and a backward instead"
+            ) from None
         raise Fault(
             "the meta function needs a tensor's values, which a trace does not have. Check values in the kernel"
         ) from None
@@ -70,7 +82,10 @@ def dispatcher_arguments(op: Any, args: Sequence[Any], kwargs: Mapping[str, Any]
 
 @contextmanager
 def honest_compiler() -> Iterator[None]:
-    """No fallback to eager, and no graph from the disk: it may have been traced with an older meta."""
+    """No fallback to eager, and no graph from the disk: it may have been traced with an older meta.
+
+    Random numbers are drawn as an eager call draws them.
+    """
     import torch._dynamo.config
     import torch._functorch.config
     import torch._inductor.config
@@ -80,6 +95,6 @@ def honest_compiler() -> Iterator[None]:
             suppress_errors=False, capture_dynamic_output_shape_ops=True, capture_scalar_outputs=True
         ),
         torch._functorch.config.patch(enable_autograd_cache=False),
-        torch._inductor.config.patch(fx_graph_cache=False),
+        torch._inductor.config.patch(fx_graph_cache=False, fallback_random=True),
     ):
         yield

@@ -16,7 +16,7 @@ from opreg_core.declarations import Sample
 from opreg_core.errors import PluginError
 from opreg_core.targets import Target
 from opreg_core.verification import _torch
-from opreg_core.verification.devices import CPU, seeded, synchronize
+from opreg_core.verification.devices import CPU, random_state, seeded, synchronize
 
 
 class Buffer(NamedTuple):
@@ -34,11 +34,12 @@ class Argument(NamedTuple):
     tensor: Tensor
     original: Tensor
     buffer: Buffer
+    formatted: bool
 
 
 @dataclass
 class Call:
-    """The arguments of one call and, after `run`, its results."""
+    """The arguments of one call and, after `run`, its results and whether it drew random numbers."""
 
     entry: Entry
     device: torch.device
@@ -46,10 +47,13 @@ class Call:
     kwargs: dict[str, Any] = field(default_factory=dict)
     tensors: list[Argument] = field(default_factory=list)
     returned: Any = None
+    drew: bool = False
 
     def run(self, function: Callable[..., Any]) -> Call:
         with seeded(self.device):
+            before = random_state(self.device)
             self.returned = function(*self.args, **self.kwargs)
+            self.drew = not all(map(torch.equal, before, random_state(self.device)))
         # A device reports a kernel's failure only when it is waited for.
         synchronize(self.device)
         return self
@@ -104,7 +108,7 @@ def prepare(entry: Entry, sample: Sample, device: torch.device) -> Call:
         buffer = buffers[memory, home]
         if (id(value), home) not in copies:
             copies[id(value), home] = _view_like(value, buffer.copy)
-        call.tensors.append(Argument(name, label, copies[id(value), home], value, buffer))
+        call.tensors.append(Argument(name, label, copies[id(value), home], value, buffer, name in formats))
         return copies[id(value), home]
 
     def place_argument(name: str, value: Any) -> Any:
@@ -150,6 +154,10 @@ def plain(tensor: Tensor) -> Tensor:
     """The tensor, as bytes if it has one of the narrow float dtypes that few of torch's kernels take."""
     tensor = tensor.detach()
     return tensor.view(torch.uint8) if tensor.is_floating_point() and tensor.element_size() == 1 else tensor
+
+
+def takes_gradient(tensor: Tensor) -> bool:
+    return tensor.is_complex() or (tensor.is_floating_point() and tensor.element_size() > 1)
 
 
 def memory_bytes(tensor: Tensor) -> Tensor:

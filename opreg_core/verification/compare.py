@@ -25,12 +25,18 @@ DEFAULT_RTOL = {
 }
 
 
-def require_same(got: Mapping[str, Any], expected: Mapping[str, Any], sample: Sample, peer: str) -> None:
-    """`peer` names where `expected` came from."""
+def require_same(
+    got: Mapping[str, Any],
+    expected: Mapping[str, Any],
+    sample: Sample,
+    peer: str,
+    slack: Mapping[str, Tensor] | None = None,
+) -> None:
+    """`peer` names where `expected` came from. `slack` is how far single values may be off in any case."""
     if got.keys() != expected.keys():
         raise Fault(f"the number of results differs from {peer}")
     for label, value in got.items():
-        if difference := _difference(value, expected[label], sample):
+        if difference := _difference(value, expected[label], sample, (slack or {}).get(label)):
             raise Fault(f"{label} differs from {peer}: {difference}")
 
 
@@ -38,7 +44,11 @@ def describe(value: Any) -> str:
     return f"{dtype_name(value.dtype)} {tuple(value.shape)}" if isinstance(value, Tensor) else repr(value)
 
 
-def _difference(got: Any, expected: Any, sample: Sample) -> str | None:
+def distance(ours: Tensor, theirs: Tensor) -> Tensor:
+    return (_numbers(ours) - _numbers(theirs)).abs().double()
+
+
+def _difference(got: Any, expected: Any, sample: Sample, slack: Tensor | None) -> str | None:
     if isinstance(got, float) and isinstance(expected, float):
         got, expected = (torch.tensor(number, dtype=torch.float64, device=CPU) for number in (got, expected))
     if describe(got) != describe(expected):
@@ -56,6 +66,8 @@ def _difference(got: Any, expected: Any, sample: Sample) -> str | None:
         wrong = plain(got) != plain(expected)
     else:
         wrong = ~torch.isclose(ours, theirs, rtol=rtol, atol=atol, equal_nan=True)
+    if slack is not None and not packed:
+        wrong &= ~(distance(got, expected) <= slack)
     if not wrong.any():
         return None
     gaps = (ours - theirs).abs().double().nan_to_num(torch.inf).where(wrong, -1.0)

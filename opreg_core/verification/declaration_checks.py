@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 
 from opreg_core._internal.binding.lookup import load_target
+from opreg_core._internal.selection import absent_modules
 from opreg_core.catalogue import Entry
 from opreg_core.errors import PluginError
 from opreg_core.targets import Target, is_target
@@ -47,7 +48,7 @@ def check_targets(subject: Subject) -> None:
         except PluginError as error:
             (needed if device in (None, subject.device.type) else elsewhere).append(str(error))
         else:
-            if target is not entry.op.backward and target is not entry.op.limits:
+            if target not in (entry.op.backward, entry.op.limits, entry.op.rules):
                 needed += (f"The {role} {fault}." for fault in _wrong_defaults(entry, function))
     if needed:
         raise Fault(" ".join(needed))
@@ -84,6 +85,8 @@ def _wrong_defaults(entry: Entry, function: Callable[..., object]) -> Iterator[s
 
 def _targets(entry: Entry) -> Iterator[tuple[str, Target, str | None]]:
     for kernel in (owned.declaration for owned in entry.kernels):
+        if absent_modules(kernel):
+            continue
         name = f"{kernel.provider} kernel" + (f" for {kernel.device}" if kernel.device else "")
         yield name, kernel.target, kernel.device
         if kernel.supports is not None:
@@ -92,5 +95,7 @@ def _targets(entry: Entry) -> Iterator[tuple[str, Target, str | None]]:
         yield "meta function", entry.meta.declaration.target, None
     if entry.op.backward is not None:
         yield "backward", entry.op.backward, None
+    if entry.op.rules is not None:
+        yield "rules function", entry.op.rules, None
     if is_target(entry.op.limits):
         yield "limits function", entry.op.limits, None  # type: ignore[misc]

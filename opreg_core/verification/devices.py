@@ -54,5 +54,12 @@ def seeded(device: torch.device) -> Iterator[None]:
         yield
 
 
+def random_state(device: torch.device) -> list[torch.Tensor]:
+    states = [torch.get_rng_state()]
+    if read := getattr(_module(device), "get_rng_state", None):
+        states.append(read(device.index))
+    return states
+
+
 def _module(device: torch.device) -> Any:
     return None if device.type == "cpu" else getattr(torch, device.type, None)

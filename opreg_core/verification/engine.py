@@ -14,10 +14,13 @@ from opreg_core.declarations import Sample
 from opreg_core.doctor.redaction import hide_secrets
 from opreg_core.verification import declaration_checks, eager_checks, traced_checks
 from opreg_core.verification.devices import chip_name, usable_device
+from opreg_core.verification.gradient_checks import check_backward
 from opreg_core.verification.matching import matching
+from opreg_core.verification.meta_checks import check_meta
 from opreg_core.verification.plan import FEW_OVERLOADS, Plan
 from opreg_core.verification.results import CheckResult, OpResult, Report
 from opreg_core.verification.trial import Subject, Trial
+from opreg_core.verification.variant_checks import Variants
 from opreg_core.verification.verdicts import Skip, judge
 from opreg_core.verification.writes import check_writes, check_writes_happen
 
@@ -26,7 +29,7 @@ Step = tuple[str, str | None, Callable[[], object]]
 _OF_THE_DECLARATION = {"schema": declaration_checks.check_schema, "targets": declaration_checks.check_targets}
 _OF_EACH_PROVIDER = {
     "writes": check_writes,
-    "meta": eager_checks.check_meta,
+    "meta": check_meta,
     "repeat": eager_checks.check_repeat,
 }
 
@@ -76,7 +79,10 @@ def verify_overload(
         with torch.inference_mode(False), torch.enable_grad():
             for label, trial in trials.items():
                 traced = any(_traces(one.check, one.variant) and one.status == "passed" for one in results)
-                results += _check_sample(trial, label, plan, plan.thorough or not traced)
+                resized = any(one.check == "sizes" and one.status == "passed" for one in results)
+                results += _check_sample(
+                    trial, label, plan, plan.thorough or not traced, plan.thorough or not resized
+                )
         # It takes every sample to show that a write never happens.
         complete = samples is None and all(trial.outcomes for trial in trials.values())
         if complete and {one.status for one in results if one.check == "writes"} == {"passed"}:
@@ -101,13 +107,13 @@ def verify_overload(
     return OpResult(entry.name, "passed", "", checks)
 
 
-def _check_sample(trial: Trial, label: str, plan: Plan, trace: bool) -> list[CheckResult]:
+def _check_sample(trial: Trial, label: str, plan: Plan, trace: bool, resize: bool) -> list[CheckResult]:
     limits = judge("limits", trial.require_within_limits, label)
     if limits.status != "passed":
         return [limits]
     runs = [judge("run", partial(trial.outcome, name), label, name) for name in trial.subject.providers]
     working = [str(run.variant) for run in runs if run.status == "passed"]
-    steps = _steps(trial, plan, working) if working else ()
+    steps = _steps(trial, plan, working, resize) if working else ()
     return runs + [
         judge(check, step if trace or not _traces(check, variant) else _leave_untraced, label, variant)
         for check, variant, step in steps
@@ -122,8 +128,8 @@ def _leave_untraced() -> None:
     raise Skip("a run of many ops traces one forward call of each, unless it is thorough")
 
 
-def _steps(trial: Trial, plan: Plan, providers: list[str]) -> Iterator[Step]:
-    """The checks of a sample that `providers` can run."""
+def _steps(trial: Trial, plan: Plan, providers: list[str], resize: bool) -> Iterator[Step]:
+    """The checks of a sample that `providers` can run. Without `resize`, sizes vary only to compare providers."""
     wanted = _with_stand_ins(trial, plan, providers)
     for name, check in _OF_EACH_PROVIDER.items():
         if name in wanted:
@@ -136,14 +142,18 @@ def _steps(trial: Trial, plan: Plan, providers: list[str]) -> Iterator[Step]:
                 provider if others else None,
                 partial(eager_checks.check_provider, trial, provider),
             )
-    if "strided" in wanted:
-        yield "strided", None, partial(eager_checks.check_strided, trial)
+    variants = Variants(trial, providers)
+    if not (resize or variants.compared):
+        wanted.discard("sizes")
+    for name, vary in (("strided", variants.check_strided), ("sizes", variants.check_sizes)):
+        if name in wanted:
+            yield from ((name, provider, partial(vary, provider)) for provider in providers)
 
     # The rest make ordinary calls, and would only repeat the failure of the provider that those reach.
     if not trial.reaches_one_of(providers):
         return
-    if "backward" in wanted and trial.entry.op.backward is not None:
-        yield "backward", None, partial(eager_checks.check_backward, trial)
+    if "backward" in wanted and trial.subject.has_gradient:
+        yield "backward", None, partial(check_backward, trial)
     if "opcheck" in wanted:
         for part in traced_checks.opcheck_parts(trial):
             yield (

@@ -15,14 +15,15 @@ DEFAULT_CHECKS = {
     "meta": "The meta function gives each provider's shapes, dtypes, devices and strides.",
     "repeat": "Results do not change from call to call, whatever fresh memory holds.",
     "providers": "Each provider agrees with the portable kernel on the CPU.",
-    "backward": "The declared backward agrees with autograd through the portable kernel.",
+    "strided": "Each provider refuses strided arguments, or gives the same values and the meta's strides.",
+    "sizes": "Each provider agrees with the portable kernel and the meta on sizes that the samples lack.",
+    "backward": "The gradients agree with autograd through the portable kernel, and with finite differences.",
     "opcheck": "torch.library.opcheck passes.",
     "compile": "torch.compile gives the results and the writes of an eager call.",
 }
 OPTIONAL_CHECKS = {
     "dynamic": "As compile, with dynamic shapes.",
     "export": "As compile, for a torch.export program, before and after decomposition.",
-    "strided": "The portable kernel and the meta give the same on non-contiguous arguments.",
 }
 CHECKS = DEFAULT_CHECKS | OPTIONAL_CHECKS
 DEFAULT_BACKENDS = ("aot_eager",)

@@ -17,7 +17,7 @@ from opreg_core.verification import _torch
 from opreg_core.verification.calls import Call
 from opreg_core.verification.compare import require_same
 from opreg_core.verification.devices import seeded
-from opreg_core.verification.eager_checks import differentiable
+from opreg_core.verification.gradient_checks import gradient_inputs
 from opreg_core.verification.trial import Trial
 from opreg_core.verification.verdicts import Skip
 
@@ -38,17 +38,17 @@ def require_backends(names: tuple[str, ...]) -> None:
 
 
 def opcheck_parts(trial: Trial) -> list[str]:
-    """Without a backward, opcheck's test of autograd has nothing to look at."""
-    return [SCHEMA, FAKE, AOT] + [AUTOGRAD] * (trial.entry.op.backward is not None)
+    """Without a gradient, opcheck's test of autograd has nothing to look at."""
+    return [SCHEMA, FAKE, AOT] + [AUTOGRAD] * trial.subject.has_gradient
 
 
 def check_opcheck(trial: Trial, part: str, *, trace_backward: bool) -> None:
     if obstacle := opcheck_obstacle(trial, part):
         raise Skip(f"{obstacle}; the {STAND_INS[part]} check stands in")
     call = trial.fresh()
-    if part == AUTOGRAD or (part == AOT and trace_backward and trial.entry.op.backward is not None):
+    if part == AUTOGRAD or (part == AOT and trace_backward and trial.subject.has_gradient):
         try:
-            differentiable(call)
+            _ask_for_gradients(call)
         except Skip:
             if part == AUTOGRAD:
                 raise
@@ -118,6 +118,14 @@ def check_exported(trial: Trial) -> None:
         with seeded(trial.device):
             call.returned = stage.module()(*inputs(call))
         _require_as_eager(trial, call)
+
+
+def _ask_for_gradients(call: Call) -> None:
+    inputs = [one for one in gradient_inputs(call) if one.name not in call.entry.written]
+    if not inputs:
+        raise Skip("opcheck cannot ask for the gradient of a written argument")
+    for argument in inputs:
+        argument.tensor.requires_grad_()
 
 
 def _require_as_eager(trial: Trial, call: Call) -> None:

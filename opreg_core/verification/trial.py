@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import AbstractContextManager, nullcontext, suppress
 from functools import cached_property
 from typing import Any
 
@@ -20,7 +20,7 @@ from opreg_core.errors import PluginError
 from opreg_core.limits import applies, broken_limits, listed_limits
 from opreg_core.schema import namespace_of
 from opreg_core.verification import _torch
-from opreg_core.verification.calls import Call, prepare
+from opreg_core.verification.calls import Call, labelled_results, prepare
 from opreg_core.verification.devices import CPU, chip_name
 from opreg_core.verification.verdicts import Skip
 
@@ -44,6 +44,10 @@ class Subject:
     @property
     def op(self) -> Any:
         return find_overload(self.entry.name)
+
+    @property
+    def has_gradient(self) -> bool:
+        return self.entry.op.backward is not None or self.entry.op.traceable
 
     @property
     def obstacle(self) -> str | None:
@@ -116,9 +120,22 @@ class Trial:
         key = provider, device or self.device
         if key not in self.outcomes:
             self.candidate(*key)
-            with self.subject.registry.prefer(provider):
+            with self.preferring(*key):
                 self.outcomes[key] = self.fresh(device).run(self.op)
         return self.outcomes[key]
+
+    def preferring(self, provider: str, device: torch.device) -> AbstractContextManager[object]:
+        """A change of preference rebinds every op, which a CPU call with one provider can do without."""
+        rivals = (one for one in candidates(self.entry, self.subject.vendor) if one.provider != provider)
+        if device == CPU and all(one.device not in (None, CPU.type) for one in rivals):
+            return nullcontext()
+        return self.subject.registry.prefer(provider)
+
+    @cached_property
+    def promised(self) -> dict[str, Any]:
+        """The results as a trace sees them."""
+        call = self.fresh()
+        return labelled_results(self.entry, _torch.fake_call(self.op, call.args, call.kwargs))
 
     @cached_property
     def active(self) -> str:
@@ -139,6 +156,12 @@ class Trial:
         with suppress(Exception):
             return self.device == CPU and provider == self.reference
         return False
+
+    def is_comparable(self, provider: str) -> bool:
+        """One seed gives other random numbers on another device."""
+        return self.device == CPU or not (
+            self.outcome(provider).drew or self.outcome(self.reference, CPU).drew
+        )
 
     def reaches_one_of(self, providers: list[str]) -> bool:
         # What goes wrong in choosing a provider has been reported, as that provider's run.

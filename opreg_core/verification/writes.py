@@ -15,7 +15,15 @@ from opreg_core.verification.verdicts import Fault, Suspicion
 
 
 def check_writes(trial: Trial, provider: str) -> None:
-    call = trial.outcome(provider)
+    changed = require_declared_writes(trial.outcome(provider))
+    if not changed and trial.entry.written and None not in trial.entry.returned:
+        raise Suspicion(
+            "its only effect is to write, but no argument changed: the kernel or the sample is idle"
+        )
+
+
+def require_declared_writes(call: Call) -> bool:
+    """Also tells whether the call changed anything."""
     for argument in call.tensors:
         if _layout(argument.tensor) != _layout(argument.original):
             raise Fault(
@@ -24,10 +32,12 @@ def check_writes(trial: Trial, provider: str) -> None:
     changed = False
     for buffer in {id(argument.buffer): argument.buffer for argument in call.tensors}.values():
         stray = _changed_bytes(buffer)
-        changed |= bool(stray.any())
+        if not stray.any():
+            continue
+        changed = True
         sharers = [argument for argument in call.tensors if argument.buffer is buffer]
         for argument in sharers:
-            if argument.name in trial.entry.written:
+            if argument.name in call.entry.written:
                 _bytes_of(argument, stray).fill_(False)
         for argument in sharers:
             if _bytes_of(argument, stray).any():
@@ -40,10 +50,7 @@ def check_writes(trial: Trial, provider: str) -> None:
                 f"it wrote outside {sharers[0].label}, into the memory between or around its elements"
             )
     _check_aliases(call)
-    if not changed and trial.entry.written and None not in trial.entry.returned:
-        raise Suspicion(
-            "its only effect is to write, but no argument changed: the kernel or the sample is idle"
-        )
+    return changed
 
 
 def check_writes_happen(calls: Iterable[Call]) -> None:
