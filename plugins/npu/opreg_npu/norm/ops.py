@@ -2,6 +2,96 @@
 
 from __future__ import annotations
 
-from opreg_core import Family
+from opreg_ascend.chips import INFERENCE
+from opreg_core import Family, Limit
+from opreg_core.authoring.limits import FLOAT, each, typed
+from opreg_core.dtypes import dtype_name
+from opreg_npu.layer_limits import NOT_ON_310P, no_bfloat16_on_310p
 
-family = Family("npu", "opreg_npu.norm", vendor_module="torch_npu")
+family = Family("npu", "opreg_npu.norm", vendor_module="torch_npu", traceable=True)
+
+family.op(
+    "npu_rms_norm(Tensor input, Tensor gamma, float epsilon=1e-06) -> (Tensor, Tensor)",
+    doc="""Normalise by the root mean square. Returns (y, rstd).
+
+    gamma has the trailing shape of input. rstd is float32, with a size of 1 in those dimensions.
+
+        rstd = 1 / sqrt(mean(input ** 2) + epsilon)        y = input * rstd * gamma
+
+    Traps: all the dimensions of gamma are normalised together. Only y carries a gradient.
+    """,
+    backward="rms_norm_gradients",
+    saves=("input", "gamma", 1),
+    non_differentiable=(1,),
+    limits=[
+        Limit(
+            "gamma must have the dtype of input, or float32",
+            lambda call: dtype_name(call.gamma) in (dtype_name(call.input), "float32"),
+        ),
+        typed("input gamma", "float16", "float32", on=INFERENCE),
+        each(
+            "input",
+            "hold at least 32 bytes in the last dimension",
+            lambda x: x.shape[-1] * x.element_size() >= 32,
+            on=INFERENCE,
+        ),
+    ],
+)
+family.op(
+    "npu_rms_norm_backward(Tensor dy, Tensor input, Tensor gamma, Tensor rstd) -> (Tensor, Tensor)",
+    doc="""The gradients of npu_rms_norm, from its result rstd. Returns (dx, dgamma).
+
+    Traps: dgamma is float32, whatever gamma is.
+    """,
+    backward=False,
+    limits=[no_bfloat16_on_310p("input")],
+)
+family.op(
+    "npu_gemma_rms_norm(Tensor input, Tensor gamma, float epsilon=1e-06) -> (Tensor, Tensor)",
+    doc="npu_rms_norm with a weight of 1 + gamma, added in float32. Returns (y, rstd). It has no gradient.",
+    backward=False,
+    limits=[NOT_ON_310P, typed("input gamma", *FLOAT)],
+)
+family.op(
+    "npu_add_rms_norm(Tensor x1, Tensor x2, Tensor gamma, float epsilon=1e-06) -> (Tensor, Tensor, Tensor)",
+    doc="""Add a residual, then normalise as npu_rms_norm does. Returns (y, rstd, x), where x = x1 + x2.
+
+    Traps: the sum is rounded to the dtype of x1 before it is normalised (a 950 does not round it). Nothing is
+    written, and there is no gradient. On a 310P rstd holds garbage.
+    """,
+    backward=False,
+    limits=[
+        typed("x1 x2 gamma", *FLOAT),
+        no_bfloat16_on_310p("x1"),
+        Limit("x1 and x2 must have one shape", lambda call: call.x1.shape == call.x2.shape, inferred=True),
+    ],
+)
+family.op(
+    "npu_add_layer_norm(Tensor x1, Tensor x2, Tensor gamma, Tensor beta, float epsilon=1e-05, "
+    "bool additional_output=False) -> (Tensor, Tensor, Tensor, Tensor)",
+    doc="""Add a residual, then apply layer norm. Returns (y, mean, rstd, x).
+
+    x1 and x2 have one shape, and gamma and beta its trailing part. mean and rstd are float32 [leading..., 1].
+
+        x = x1 + x2        y = (x - mean) * rstd * gamma + beta
+
+    Traps: y and x are float32 if x1 and x2 differ in dtype. An NPU fills x only with additional_output; the
+    portable kernel always does. Only y and x carry gradients.
+    """,
+    backward="add_layer_norm_gradients",
+    saves=("x1", "x2", "gamma", 1, 2),
+    non_differentiable=(1, 2),
+    limits=[no_bfloat16_on_310p("x1 x2")],
+)
+family.op(
+    "npu_add_layer_norm_backward(Tensor? dy_opt, Tensor x1, Tensor x2, Tensor rstd, Tensor mean, Tensor gamma, "
+    "Tensor? dsum_opt) -> (Tensor, Tensor, Tensor, Tensor)",
+    doc="""The gradients of npu_add_layer_norm. Returns (dx, dx, dgamma, dbeta).
+
+    dy_opt and dsum_opt are the gradients of y and x; None is 0. dx has the dtype of x1.
+
+    Traps: rstd comes before mean. dgamma and dbeta are float32. On an NPU the first two results are one tensor.
+    """,
+    backward=False,
+    limits=[no_bfloat16_on_310p("x1 x2")],
+)
