@@ -12,12 +12,16 @@ import torch
 from torch import Tensor
 
 from opreg_ascend.dtypes import E1M2, E2M1, E4M3, E5M2, FP4, FP8, HIFLOAT8, storage_dtype
-from opreg_ascend.hifloat8 import encode_hifloat8
+from opreg_ascend.hifloat8 import decode_hifloat8, encode_hifloat8
 from opreg_core.maths import mx
+from opreg_core.maths.quantise import as_bytes, unpack_int4_words
 
 QMAX = {"int8": 127, "int4": 7, E4M3: 448, E5M2: 57344, HIFLOAT8: 32768, E2M1: 6, E1M2: 1.75}
 _INTEGERS = {"int8": (-128, 127), "int4": (-8, 7), "uint8": (0, 255), "int32": (-(2**31), 2**31 - 1)}
 _EMAX = {E4M3: 8, E5M2: 15, E2M1: 2, E1M2: 0}
+# A packed matmul scale keeps 19 bits of a float32, and a 9-bit offset higher up.
+_KEPT_BITS = 0xFFFFE000
+_OFFSET_SHIFT = 37
 
 
 def unpacked_scale(scale: Tensor) -> Tensor:
@@ -28,6 +32,49 @@ def unpacked_scale(scale: Tensor) -> Tensor:
 def read_descale(descale: Tensor) -> Tensor:
     """A descale's value: an int64 one is unpacked, and any other is returned as it is."""
     return unpacked_scale(descale) if descale.dtype is torch.int64 else descale
+
+
+def pack_scale(scale: Tensor, offset: Tensor | None = None, *, nearest: bool = False) -> Tensor:
+    """A matmul's scale and offset in int64. The scale's last 13 bits are cut, or rounded off if `nearest`."""
+    bits = scale.float().view(torch.int32).long()
+    if nearest:
+        bits = bits + 0xFFF + ((bits >> 13) & 1)
+    words = (bits & _KEPT_BITS) | (1 << 46)
+    if offset is not None:
+        words = words | ((to_nine_bits(offset).long() & 0x1FF) << _OFFSET_SHIFT)
+    return words.contiguous()
+
+
+def packed_scale(words: Tensor) -> Tensor:
+    """The float32 scale that a matmul reads from a packed one."""
+    return unpacked_scale(words.view(torch.int64) & _KEPT_BITS)
+
+
+def packed_offset(words: Tensor) -> Tensor:
+    """The signed offset in a packed scale."""
+    return (((words.view(torch.int64) >> _OFFSET_SHIFT) & 0x1FF) ^ 0x100) - 0x100
+
+
+def to_nine_bits(values: Tensor) -> Tensor:
+    """Round and saturate, as a matmul does with its result and its offset before it adds them."""
+    return values.float().round().clamp_(-256, 255).nan_to_num_(0.0)
+
+
+def decode(stored: Tensor, kind: str) -> Tensor:
+    """The values that a tensor of any dtype carries: int8 for the integers, else a new float32 tensor.
+
+    Four-bit values lie packed along the last axis, the earliest in the lowest nibble.
+    """
+    if kind == "int8":
+        return stored.view(torch.int8)
+    if kind == "int4":
+        return unpack_int4_words(stored)
+    if kind == E2M1:
+        return mx.decode_fp4(as_bytes(stored))
+    if kind == E1M2:
+        codes = unpack_int4_words(stored)
+        return (codes & 7).float().div_(4).copysign_(codes)
+    return decode_hifloat8(stored) if kind == HIFLOAT8 else mx.decode_fp8(stored.view(storage_dtype(kind)))
 
 
 def encode(values: Tensor, kind: str, rounding: str = "rint") -> Tensor:
