@@ -36,7 +36,7 @@ bench: install
 
 docs: install
 	$(BIN)/python docs/generate_op_reference.py
-	$(BIN)/python -m opreg_atb.functions
+	$(BIN)/python -m opreg_core.authoring opreg_atb opreg_npu
 	$(BIN)/python -m opreg_catlass.functions
 
 dist: install

@@ -27,6 +27,10 @@ class Draws:
     ) -> Tensor:
         return torch.randint(low, high, shape, generator=self.generator, device="cpu", dtype=dtype)
 
+    def values(self, *shape: int, dtype: torch.dtype, scale: float = 1.0) -> Tensor:
+        """`normal` for a float dtype, and `integers` for int8."""
+        return self.integers(*shape) if dtype == torch.int8 else self.normal(*shape, dtype=dtype, scale=scale)
+
     def distinct(self, *shape: int, below: int, dtype: torch.dtype = torch.int32) -> Tensor:
         """Indices without repeats, as slots and block tables need."""
         shuffled = torch.randperm(below, generator=self.generator, device="cpu", dtype=dtype)

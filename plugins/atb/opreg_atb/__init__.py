@@ -4,18 +4,7 @@ Each op is a function here, with the vendor's name and arguments. Importing the 
 the first use of a function imports torch and registers the ops.
 """
 
-from opreg_core.surface import Surface as _Surface
+from opreg_core.authoring.functions import Functions as _Functions
 
-_surface = _Surface(
-    __name__,
-    "opreg_atb.functions:functions",
-    imports="""
-from collections.abc import Sequence
-
-import torch
-from torch import Tensor
-
-from opreg_atb.functions import no_overload
-""",
-)
+_surface = _Functions(__name__)
 __getattr__, __dir__ = _surface.attributes_of(__name__)

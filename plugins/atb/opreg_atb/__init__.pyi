@@ -1004,7 +1004,7 @@ def npu_multi_head_latent_attention(
     calc_type: str | None = None,
     cache_mode: str | None = None,
     workspace: Tensor | None = None,
-) -> tuple[Tensor, Tensor | None]:
+) -> tuple[Tensor, Tensor]:
     """Paged attention in which all heads share one latent cache that is both key and value."""
 
 @overload

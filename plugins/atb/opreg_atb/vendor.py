@@ -9,16 +9,6 @@ from opreg_ascend import checks
 from opreg_ascend.vendors import torch_npu_vendor
 from opreg_core import Check
 
-# torch_npu's metas for these stay in place, but they describe its kernels and can differ from the portable
-# ones (the dtype of lse, for one). So ours are also declared as rules for CPU tensors.
-OPS_WITH_METAS = (
-    "atb::npu_fused_add_topk_div",
-    "atb::npu_mla_preprocess",
-    "atb::npu_multi_head_latent_attention",
-    "atb::npu_multi_head_latent_attention.lse",
-    "atb::npu_self_attention_prefix_encoder",
-)
-
 
 def load_library() -> None:
     """torch_npu imports even when the library does not load, and keeps the error for its first use."""

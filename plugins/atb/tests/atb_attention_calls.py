@@ -6,10 +6,10 @@ import torch
 from atb_attention_reference import ENCODER_MASKS, HIDDEN
 
 import opreg
-from opreg_atb.attention.declarations import OPS
+from opreg_atb.attention.ops import family
 from opreg_core.targets import resolve
 
-DECLARED = {op.name.removeprefix("atb::"): op for op in OPS}
+DECLARED = {op.name.removeprefix("atb::"): op for op in family.ops}
 ATTENDING = [name for name in DECLARED if "workspace" not in name]
 
 

@@ -4,13 +4,18 @@ import pytest
 import torch
 from atb_cache_support import ints, strided
 
-from opreg_atb.attention.declarations import OPS as ATTENTION
-from opreg_atb.plugin import opreg_ops
+from opreg_atb.attention.ops import family as attention
+from opreg_atb.plugin import opreg_families
 from opreg_core.schema import parse
 from opreg_core.services import refusals
 from opreg_core.targets import resolve
 
-OPS = {op.name.removeprefix("atb::"): op for op in opreg_ops() if op not in ATTENTION}
+OPS = {
+    op.name.removeprefix("atb::"): op
+    for family in opreg_families()
+    if family is not attention
+    for op in family.ops
+}
 A2 = "Ascend910B4"
 
 

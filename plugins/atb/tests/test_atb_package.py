@@ -8,7 +8,6 @@ import torch
 
 import opreg
 import opreg_atb
-from opreg_atb import functions
 from support.processes import run_python
 
 NAMES = [name.removeprefix("atb::") for name in opreg.list_ops(plugin="atb")]
@@ -41,7 +40,7 @@ def test_signatures_follow_the_schemas(name):
 
 def test_the_stub_is_current():
     stub = Path(opreg_atb.__file__).with_suffix(".pyi").read_text(encoding="utf-8")
-    assert stub == functions.stub(), "run: python -m opreg_atb.functions"
+    assert stub == opreg_atb._surface.stub(), "run: make docs"
 
 
 def test_half_of_the_out_tensors_picks_no_overload():

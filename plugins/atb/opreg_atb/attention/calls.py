@@ -8,10 +8,9 @@ from typing import Any, NamedTuple, TypeAlias
 import torch
 from torch import Tensor
 
-from opreg_atb.arguments import FLOATS, INDICES, expect
 from opreg_core import ArgumentError
+from opreg_core.authoring.checks import FLOATS, INDICES, expect, expect_dtype
 from opreg_core.maths.attention import Span
-from opreg_core.maths.checks import expect_dtype
 
 Lengths: TypeAlias = Tensor | Sequence[int]
 # A call whose shapes and dtypes have been checked: the work that is left, and what the op returns.

@@ -8,12 +8,12 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from opreg_atb.arguments import option, required
+from opreg_atb.arguments import option
 from opreg_atb.attention.calls import Checked, Lengths, Names, kernel_and_meta, kv_head_count
 from opreg_atb.attention.compressed_masks import ALIBI_LINEAR, ALIBI_ROOT, TRIANGLE, Triangle, compressed_mask
 from opreg_atb.attention.masks import CAUSAL, TokenMask
 from opreg_atb.attention.paged import PagedCall
-from opreg_core.maths.checks import expect_choice
+from opreg_core.authoring.checks import expect_choice, required
 
 _SPLITFUSE_TRIANGLE = 5
 _ENCODER = Names("q_headnum", "kv_headnum", "key", "value", "block_tables", "seqlen", "kv_seqlen", "output")

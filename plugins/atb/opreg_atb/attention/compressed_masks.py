@@ -7,7 +7,6 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from opreg_atb.arguments import required
 from opreg_atb.attention.calls import expect_floats
 from opreg_atb.attention.masks import (
     FLAG_DTYPES,
@@ -20,9 +19,9 @@ from opreg_atb.attention.masks import (
     longest,
     wrong_shape,
 )
+from opreg_core.authoring.checks import expect_device, expect_shape, required
 from opreg_core.maths import nz
 from opreg_core.maths.attention import Span
-from opreg_core.maths.checks import expect_device, expect_shape
 
 TILE = 128
 # The flash attention ops' mask types.

@@ -10,12 +10,11 @@ import torch
 from torch import Tensor
 
 from opreg_ascend.scales import read_descale
-from opreg_atb.arguments import expect, required
 from opreg_atb.attention.calls import Checked, Function, expect_floats, kernel_and_meta
 from opreg_atb.attention.masks import DecodeAlibi
 from opreg_atb.attention.paged import PagedCall
+from opreg_core.authoring.checks import expect, expect_choice, expect_device, expect_dtype, required
 from opreg_core.maths.attention import attend
-from opreg_core.maths.checks import expect_choice, expect_device, expect_dtype
 
 _NO_MASK, _ALIBI = 0, 2
 _INT8_CACHE, _INT8_THROUGHOUT = 1, 3

@@ -7,8 +7,8 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from opreg_ascend.chips import A2, ASCEND_950, INFERENCE
-from opreg_atb.declaring import HALF, contiguous, on_host, typed
 from opreg_core import Limit
+from opreg_core.authoring.limits import HALF, contiguous, on_host, typed
 from opreg_core.dtypes import dtype_name
 
 _ONLY_A2 = Limit("the chip must be an Ascend 910B or A3", unless_on=A2)
@@ -86,8 +86,8 @@ def _latent_block_fits(call: Any) -> bool:
 
 
 _PAGED = (typed("block_table", "int32"), contiguous("out"))
-_CONTEXT_LENS = (typed("context_lens", "int32"), on_host("context_lens", unless_on=INFERENCE))
-_SEQ_LEN = (typed("seq_len", "int32"), on_host("seq_len"))
+_CONTEXT_LENS = (typed("context_lens", "int32"), on_host("context_lens", inferred=True, unless_on=INFERENCE))
+_SEQ_LEN = (typed("seq_len", "int32"), on_host("seq_len", inferred=True))
 _EITHER_LAYOUT = (
     *_PAGED,
     _HALVES,

@@ -13,9 +13,9 @@ import torch
 from torch import Tensor
 
 from opreg_core import ArgumentError
+from opreg_core.authoring.checks import expect_device, expect_dtype
 from opreg_core.maths import nz
 from opreg_core.maths.attention import Bias, Span
-from opreg_core.maths.checks import expect_device, expect_dtype
 
 Masking: TypeAlias = tuple[Literal["end"] | None, Bias | None]
 

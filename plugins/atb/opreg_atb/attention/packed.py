@@ -7,7 +7,6 @@ from dataclasses import dataclass
 
 from torch import Tensor
 
-from opreg_atb.arguments import INDICES, expect, expect_writable, required
 from opreg_atb.attention.calls import (
     Checked,
     Lengths,
@@ -33,8 +32,16 @@ from opreg_atb.attention.compressed_masks import (
 )
 from opreg_atb.attention.masks import NO_MASK, Mask, PlainMask
 from opreg_core import ArgumentError
+from opreg_core.authoring.checks import (
+    INDICES,
+    expect,
+    expect_choice,
+    expect_device,
+    expect_dtype,
+    expect_writable,
+    required,
+)
 from opreg_core.maths.attention import Packed, attend, pack, read_lengths
-from opreg_core.maths.checks import expect_choice, expect_device, expect_dtype
 
 _DEFAULT_KERNEL, _HIGH_PRECISION, _FAST_EXPONENTIAL = range(3)
 _TWO_ROWS = Names(query_lengths="seq_len[0]", key_lengths="seq_len[1]")

@@ -7,7 +7,6 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from opreg_atb.arguments import INDICES, expect, expect_writable
 from opreg_atb.attention.calls import (
     NAMES,
     Lengths,
@@ -22,9 +21,9 @@ from opreg_atb.attention.calls import (
 )
 from opreg_atb.attention.masks import NO_MASK, STRIP, Mask
 from opreg_core import ArgumentError
+from opreg_core.authoring.checks import INDICES, expect, expect_device, expect_dtype, expect_writable
 from opreg_core.maths import nz
 from opreg_core.maths.attention import Paged, PageTable, Span, attend, pack, read_lengths
-from opreg_core.maths.checks import expect_device, expect_dtype
 
 
 @dataclass(slots=True)

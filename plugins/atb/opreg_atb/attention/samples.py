@@ -8,8 +8,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from opreg_atb.sampling import Draw, in_nz, int32
+from opreg_atb.declaring import in_nz
 from opreg_core import Sample
+from opreg_core.authoring.draws import Draws, indices
 from opreg_core.maths import nz
 
 _F16, _BF16, _F32 = torch.float16, torch.bfloat16, torch.float32
@@ -70,10 +71,10 @@ def _compressed_masks() -> Iterator[tuple[str, torch.dtype, int, Tensor, Tensor]
 
 def _packed(dtype: torch.dtype, value_size: int = _SIZE, *, merged: bool = False) -> list[Tensor]:
     """Query, key, value and out, with one spare row."""
-    draw, rows = Draw(0), sum(_PACKED_LENGTHS) + 1
+    draw, rows = Draws(0), sum(_PACKED_LENGTHS) + 1
     shapes = (_HEADS, _SIZE), (_KV_HEADS, _SIZE), (_KV_HEADS, value_size)
     tensors = [
-        *(draw.values(dtype, rows, *shape) for shape in shapes),
+        *(draw.values(rows, *shape, dtype=dtype) for shape in shapes),
         _sevens(dtype, rows, _HEADS, value_size),
     ]
     return [tensor.flatten(1).clone() for tensor in tensors] if merged else tensors
@@ -89,26 +90,26 @@ def _paged(
     is_tiled: bool = False,
 ) -> list[Tensor]:
     """Query, both caches and a block table whose unused entries are -1."""
-    draw = Draw(1)
+    draw = Draws(1)
     counts = [-(-length // block_size) for length in lengths]
     free = list(range(sum(counts) + 1))
     table = [[free.pop() if column < count else -1 for column in range(max(counts) + 1)] for count in counts]
-    caches = [draw.values(dtype, sum(counts) + 1, block_size, kv_heads, _SIZE) for _ in range(2)]
+    caches = [draw.values(sum(counts) + 1, block_size, kv_heads, _SIZE, dtype=dtype) for _ in range(2)]
     if is_tiled:
         caches = [_tiled(cache.flatten(2)) for cache in caches]
-    return [draw.values(dtype, rows, _HEADS, _SIZE), *caches, int32(table)]
+    return [draw.values(rows, _HEADS, _SIZE, dtype=dtype), *caches, indices(table)]
 
 
 def flash_attention() -> Iterator[Sample]:
     for name, dtype, mask, tensors in (
         ("additive mask", _F16, _triangle(_F16, 20), _packed(_F16)),
         ("flags, 2-D, narrow values", _BF16, _triangle(_BF16, 20), _packed(_BF16, 16, merged=True)),
-        ("a mask for each sequence", _F32, Draw(2).values(_F32, 3, 20, 20), _packed(_F32)),
+        ("a mask for each sequence", _F32, Draws(2).values(3, 20, 20, dtype=_F32), _packed(_F32)),
         ("tiled mask", _F16, _tiled(_triangle(_F16, 20)[None]), _packed(_F16)),
         ("bool mask", _F16, _triangle(_F16, 20).bool(), _packed(_F16)),
     ):
         *inputs, out = tensors
-        args = *inputs, mask, int32(_PACKED_LENGTHS), _SCALE, _HEADS, _KV_HEADS, out
+        args = *inputs, mask, indices(_PACKED_LENGTHS), _SCALE, _HEADS, _KV_HEADS, out
         yield _sample(name, dtype, *args, tiled=["mask"] * (mask.dim() == 4))
 
 
@@ -118,14 +119,14 @@ def unpad() -> Iterator[Sample]:
         ("query and key lengths", _BF16, [[1, 1, 7], _PACKED_LENGTHS]),
     ):
         *inputs, out = _packed(dtype)
-        yield _sample(name, dtype, *inputs, int32(lengths), _SCALE, _HEADS, _KV_HEADS, out)
+        yield _sample(name, dtype, *inputs, indices(lengths), _SCALE, _HEADS, _KV_HEADS, out)
 
 
 def unpad_v2() -> Iterator[Sample]:
     for name, dtype, options in (("default", _BF16, {}), ("fast exponential", _F16, {"kernel_type": 2})):
         *inputs, out = _packed(dtype)
         yield _sample(
-            name, dtype, *inputs, int32(_PACKED_LENGTHS), _SCALE, _HEADS, _KV_HEADS, **options, out=out
+            name, dtype, *inputs, indices(_PACKED_LENGTHS), _SCALE, _HEADS, _KV_HEADS, **options, out=out
         )
 
 
@@ -151,7 +152,7 @@ def flash_attention_v3() -> Iterator[Sample]:
         ("large mask", _F16, _triangle(_F16, 2048)),
     ):
         *inputs, out = _packed(dtype)
-        args = *inputs, mask, int32(_PACKED_LENGTHS), _SCALE, _HEADS, _KV_HEADS
+        args = *inputs, mask, indices(_PACKED_LENGTHS), _SCALE, _HEADS, _KV_HEADS
         yield _sample(name, dtype, *args, out=out, tiled=["mask"] * (mask.dim() == 4))
 
 
@@ -159,12 +160,12 @@ def paged_attention() -> Iterator[Sample]:
     for name, dtype, is_tiled in (("plain", _BF16, False), ("tiled", _F16, True), ("plain", _F32, False)):
         *inputs, table = _paged(dtype, 4, _DECODE_LENGTHS, is_tiled=is_tiled)
         out = _sevens(dtype, 4, _HEADS, _SIZE)
-        args = *inputs, _KV_HEADS, _HEADS, _SCALE, table, int32(_DECODE_LENGTHS), out
+        args = *inputs, _KV_HEADS, _HEADS, _SCALE, table, indices(_DECODE_LENGTHS), out
         yield _sample(name, dtype, *args, tiled=_CACHES * is_tiled)
 
 
 def paged_attention_v2() -> Iterator[Sample]:
-    alibi = Draw(3).values(_F16, 4, _HEADS, 1, 48)
+    alibi = Draws(3).values(4, _HEADS, 1, 48, dtype=_F16)
     for name, dtype, is_tiled, options in (
         ("no mask", _BF16, False, {}),
         ("ALiBi", _F16, False, {"mask": alibi, "mask_type": 2}),
@@ -192,12 +193,12 @@ def paged_attention_mla() -> Iterator[Sample]:
         query, cache, _, table = _paged(dtype, 4, _DECODE_LENGTHS, kv_heads=1)
         out = _sevens(dtype, 4, _HEADS, 16)
         yield _sample(
-            "latent", dtype, query, cache, 1, _HEADS, _SCALE, table, int32(_DECODE_LENGTHS), 16, out
+            "latent", dtype, query, cache, 1, _HEADS, _SCALE, table, indices(_DECODE_LENGTHS), 16, out
         )
 
 
 def paged_attention_quant() -> Iterator[Sample]:
-    draw = Draw(4)
+    draw = Draws(4)
     for name, dtype, quant_type in (
         ("int8 cache", _BF16, 1),
         ("int64 descales", _F16, 1),
@@ -205,13 +206,16 @@ def paged_attention_quant() -> Iterator[Sample]:
     ):
         query, *caches, table = _paged(torch.int8, 4, _DECODE_LENGTHS)
         if quant_type == 3:
-            descales = [draw.around(2e-4, _F32, _HEADS), draw.around(0.01, _F32, _HEADS)]
+            descales = [
+                draw.scales(_HEADS, around=2e-4, dtype=_F32),
+                draw.scales(_HEADS, around=0.01, dtype=_F32),
+            ]
         else:
-            query = draw.values(dtype, *query.shape)
-            descales = [draw.around(0.01, _F32, _KV_HEADS * _SIZE) for _ in range(2)]
+            query = draw.values(*query.shape, dtype=dtype)
+            descales = [draw.scales(_KV_HEADS * _SIZE, around=0.01, dtype=_F32) for _ in range(2)]
         if dtype is _F16:
             descales = [descale.view(torch.int32).long() for descale in descales]
-        batch = _KV_HEADS, _HEADS, _SCALE, table, int32(_DECODE_LENGTHS)
+        batch = _KV_HEADS, _HEADS, _SCALE, table, indices(_DECODE_LENGTHS)
         out = _sevens(dtype, 4, _HEADS, _SIZE)
         yield _sample(name, dtype, query, *caches, *batch, quant_type, 27, *descales, out)
 
@@ -219,7 +223,7 @@ def paged_attention_quant() -> Iterator[Sample]:
 def _chunked(dtype: torch.dtype, mask: Tensor, *, is_tiled: bool) -> list[Any]:
     inputs = _paged(dtype, sum(_CHUNKS), _CHUNK_CONTEXTS, is_tiled=is_tiled)
     out = _sevens(dtype, *inputs[0].shape)
-    return [*inputs, int32(_CHUNK_CONTEXTS), mask, int32(_CHUNKS), _KV_HEADS, _HEADS, _SCALE, out]
+    return [*inputs, indices(_CHUNK_CONTEXTS), mask, indices(_CHUNKS), _KV_HEADS, _HEADS, _SCALE, out]
 
 
 def splitfuse() -> Iterator[Sample]:
@@ -250,7 +254,7 @@ def _prefixed(dtype: torch.dtype, *, merged: bool = False) -> list[Tensor]:
 def qlens() -> Iterator[Sample]:
     for name, dtype, merged in (("additive mask", _F16, False), ("flags, merged heads", _BF16, True)):
         *inputs, out = _prefixed(dtype, merged=merged)
-        lengths = int32(_NEW_TOKENS), int32(_PREFIXED_LENGTHS)
+        lengths = indices(_NEW_TOKENS), indices(_PREFIXED_LENGTHS)
         yield _sample(name, dtype, *inputs, _triangle(dtype), *lengths, _KV_HEADS, _HEADS, _SCALE, out)
 
 

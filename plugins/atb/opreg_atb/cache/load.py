@@ -5,11 +5,17 @@ from __future__ import annotations
 import torch
 from torch import Tensor
 
-from opreg_atb.arguments import INDICES, expect, expect_writable
-from opreg_atb.cache.pages import tagged_nz
+from opreg_ascend import formats
 from opreg_core import ArgumentError
+from opreg_core.authoring.checks import (
+    INDICES,
+    expect,
+    expect_device,
+    expect_rank,
+    expect_shape,
+    expect_writable,
+)
 from opreg_core.maths import nz
-from opreg_core.maths.checks import expect_device, expect_rank, expect_shape
 from opreg_core.maths.nz import is_strip
 from opreg_core.maths.paged import Tokens, locate_tokens
 
@@ -76,7 +82,7 @@ def paged_cache_load_out(
     key: Tensor,
     value: Tensor,
 ) -> tuple[Tensor, Tensor]:
-    if key.dim() != 2 and tagged_nz(key_cache):
+    if key.dim() != 2 and formats.is_nz(key_cache):
         raise ArgumentError("key", "be 2-D for caches in FRACTAL_NZ format", f"shape {list(key.shape)}")
     paged_cache_load_out_meta(
         key_cache,

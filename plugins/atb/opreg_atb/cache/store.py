@@ -4,11 +4,18 @@ from __future__ import annotations
 
 from torch import Tensor
 
-from opreg_atb.arguments import INDICES, expect, expect_writable
-from opreg_atb.cache.pages import tagged_nz
+from opreg_ascend import formats
 from opreg_core import ArgumentError
+from opreg_core.authoring.checks import (
+    INDICES,
+    expect,
+    expect_device,
+    expect_dtype,
+    expect_rank,
+    expect_shape,
+    expect_writable,
+)
 from opreg_core.maths import nz
-from opreg_core.maths.checks import expect_device, expect_dtype, expect_rank, expect_shape
 from opreg_core.maths.nz import fits_nz
 from opreg_core.maths.paged import Slots, apart
 
@@ -24,7 +31,7 @@ def reshape_and_cache(
 ) -> None:
     fits_nd = _check(key, value, key_cache, value_cache, slot_indices)
     expect_writable(key_cache=key_cache, value_cache=value_cache)
-    if not fits_nd or (tagged_nz(key_cache) and _nz_misfit(key, value, key_cache, value_cache) is None):
+    if not fits_nd or (formats.is_nz(key_cache) and _nz_misfit(key, value, key_cache, value_cache) is None):
         key_cache, value_cache = nz.by_rows(key_cache), nz.by_rows(value_cache)
     slots = Slots("slot_indices", slot_indices, key_cache)
     key, value = apart(key, key_cache), apart(value, key_cache, value_cache)

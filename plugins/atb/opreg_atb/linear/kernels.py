@@ -5,8 +5,14 @@ from __future__ import annotations
 import torch
 from torch import Tensor
 
-from opreg_atb.arguments import FLOATS, expect, expect_writable
-from opreg_core.maths.checks import expect_device, expect_dtype, expect_rank
+from opreg_core.authoring.checks import (
+    FLOATS,
+    expect,
+    expect_device,
+    expect_dtype,
+    expect_rank,
+    expect_writable,
+)
 from opreg_core.maths.matmul import widened_matmul
 
 

@@ -11,11 +11,19 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from opreg_atb.arguments import FLOATS, INDICES, expect, expect_writable, option, required
+from opreg_atb.arguments import option
 from opreg_atb.mla.layout import INT8_NZ, cache_layout, check_caches, pages
 from opreg_core import ArgumentError
+from opreg_core.authoring.checks import (
+    FLOATS,
+    INDICES,
+    expect,
+    expect_device,
+    expect_dtype,
+    expect_writable,
+    required,
+)
 from opreg_core.maths.attention import Bias, Joined, Paged, PageTable, Span, attend, pack, read_lengths
-from opreg_core.maths.checks import expect_device, expect_dtype
 
 _MASK_TYPES = ("undefined", "mask_type_spec", "mask_type_free")
 _CALC_TYPES = ("calc_type_undefined", "calc_type_spec", "calc_type_ring")

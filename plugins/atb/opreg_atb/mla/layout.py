@@ -6,8 +6,8 @@ from torch import Tensor
 
 from opreg_atb.arguments import option
 from opreg_core import ArgumentError
+from opreg_core.authoring.checks import expect_rank, expect_shape
 from opreg_core.maths import nz
-from opreg_core.maths.checks import expect_rank, expect_shape
 from opreg_core.maths.nz import is_strip
 
 ND, NZ, INT8_NZ = CACHE_MODES = ("krope_ctkv", "nzcache", "int8_nzcache")

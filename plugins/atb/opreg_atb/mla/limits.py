@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
-from opreg_atb.declaring import HALF, on_host, typed
 from opreg_core import Limit
+from opreg_core.authoring.limits import HALF, on_host, typed
 from opreg_core.dtypes import dtype_name
 
 
@@ -63,7 +63,7 @@ def _ring_lengths(call: Any) -> list[tuple[int, int]]:
 RING = (
     typed("q_nope q_rope k_nope k_rope value", *HALF),
     typed("seqlen", "int32"),
-    on_host("seqlen"),
+    on_host("seqlen", inferred=True),
     Limit(
         "q_nope, q_rope and value must be 128, 64 and 128 wide",
         lambda call: (call.q_nope.shape[-1], call.q_rope.shape[-1], call.value.shape[-1]) == (128, 64, 128),

@@ -8,21 +8,21 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from opreg_atb.arguments import (
-    FLOATS,
-    INDICES,
-    expect,
-    expect_single,
-    expect_writable,
-    option,
-    required,
-    write_back,
-)
+from opreg_atb.arguments import option, write_back
 from opreg_atb.mla.layout import INT8_NZ, ND, cache_layout, check_caches, pages
 from opreg_atb.mla.projection import Projection
 from opreg_core import ArgumentError
+from opreg_core.authoring.checks import (
+    FLOATS,
+    INDICES,
+    expect,
+    expect_device,
+    expect_dtype,
+    expect_single,
+    expect_writable,
+    required,
+)
 from opreg_core.maths import nz
-from opreg_core.maths.checks import expect_device, expect_dtype
 from opreg_core.maths.matmul import widened_matmul
 from opreg_core.maths.norms import rms_norm
 from opreg_core.maths.nz import fits_nz

@@ -8,10 +8,17 @@ import torch
 from torch import Tensor
 
 from opreg_ascend.scales import read_descale
-from opreg_atb.arguments import FLOATS, expect, expect_single, required
 from opreg_core import ArgumentError
+from opreg_core.authoring.checks import (
+    FLOATS,
+    expect,
+    expect_device,
+    expect_dtype,
+    expect_rank,
+    expect_single,
+    required,
+)
 from opreg_core.maths import nz
-from opreg_core.maths.checks import expect_device, expect_dtype, expect_rank
 from opreg_core.maths.matmul import int8_matmul, widened_matmul
 from opreg_core.maths.norms import rms_norm
 from opreg_core.maths.nz import fits_nz

@@ -8,10 +8,18 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from opreg_atb.arguments import FLOATS, INDICES, expect, expect_writable, option, required
+from opreg_atb.arguments import option
 from opreg_core import ArgumentError
+from opreg_core.authoring.checks import (
+    FLOATS,
+    INDICES,
+    expect,
+    expect_device,
+    expect_rank,
+    expect_writable,
+    required,
+)
 from opreg_core.maths.attention import Joined, Packed, Span, attend, pack, read_lengths
-from opreg_core.maths.checks import expect_device, expect_rank
 
 
 @dataclass

@@ -9,8 +9,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from opreg_atb.sampling import Draw, in_nz, int32, zeros
+from opreg_atb.declaring import in_nz
 from opreg_core import Sample
+from opreg_core.authoring.draws import Draws, indices, zeros
 from opreg_core.maths import nz
 
 _HEADS, _BLOCK_SIZE = 8, 128
@@ -21,11 +22,11 @@ def _extended(sample: Sample, *args: object, **kwargs: object) -> Sample:
     return replace(sample, args=(*sample.args, *args), kwargs={**sample.kwargs, **kwargs})
 
 
-def _caches(draw: Draw, dtype: torch.dtype, cache_mode: str | None, blocks: int) -> list[Tensor]:
+def _caches(draw: Draws, dtype: torch.dtype, cache_mode: str | None, blocks: int) -> list[Tensor]:
     latent_dtype = torch.int8 if cache_mode == "int8_nzcache" else dtype
     caches = [
-        draw.values(latent_dtype, blocks, _BLOCK_SIZE, 512),
-        draw.values(dtype, blocks, _BLOCK_SIZE, 64),
+        draw.values(blocks, _BLOCK_SIZE, 512, dtype=latent_dtype),
+        draw.values(blocks, _BLOCK_SIZE, 64, dtype=dtype),
     ]
     return [
         nz.tile(cache, nz.strip_width(cache.dtype)) if cache_mode else cache.unsqueeze(2) for cache in caches
@@ -33,23 +34,23 @@ def _caches(draw: Draw, dtype: torch.dtype, cache_mode: str | None, blocks: int)
 
 
 def _decode(name: str, dtype: torch.dtype, **options: Any) -> Sample:
-    draw = Draw(0)
+    draw = Draws(0)
     tokens = sum(options.get("qseqlen", [1, 1]))
     ctkv, k_rope = _caches(draw, dtype, options.get("cache_mode"), 3)
-    queries = draw.values(ctkv.dtype, tokens, _HEADS, 512), draw.values(dtype, tokens, _HEADS, 64)
+    queries = draw.values(tokens, _HEADS, 512, dtype=ctkv.dtype), draw.values(tokens, _HEADS, 64, dtype=dtype)
     if ctkv.dtype == torch.int8:
         options |= {
-            "qk_descale": draw.around(2e-4, _F32, _HEADS),
-            "pv_descale": draw.around(0.01, _F32, _HEADS),
+            "qk_descale": draw.scales(_HEADS, around=2e-4, dtype=_F32),
+            "pv_descale": draw.scales(_HEADS, around=0.01, dtype=_F32),
         }
-    args = (*queries, ctkv, k_rope, int32([[2, 0], [1, -1]]), [140, 9], _HEADS, 0.04, 1)
+    args = (*queries, ctkv, k_rope, indices([[2, 0], [1, -1]]), [140, 9], _HEADS, 0.04, 1)
     formats = in_nz("ctkv", "k_rope") if "cache_mode" in options else {}
     return Sample(args, options, name=name, rtol=0.02, atol=0.02, formats=formats)
 
 
 def _with_output(sample: Sample) -> Sample:
     q_nope, q_rope = sample.args[:2]
-    return _extended(sample, output=zeros(q_rope.dtype, *q_nope.shape))
+    return _extended(sample, output=zeros(*q_nope.shape, dtype=q_rope.dtype))
 
 
 def decode() -> Iterator[Sample]:
@@ -57,9 +58,9 @@ def decode() -> Iterator[Sample]:
     yield _decode("ND", _F16)
     yield _decode("NZ", _BF16, cache_mode="nzcache")
     yield _decode("int8", _F16, cache_mode="int8_nzcache")
-    hidden = torch.arange(140, device="cpu") > int32([[138], [139], [7], [8]])
+    hidden = torch.arange(140, device="cpu") > indices([[138], [139], [7], [8]])
     yield _decode("mask", _F16, mask=hidden.to(_F16) * -10000, mask_type="mask_type_spec", **several)
-    triangle = (zeros(_F16, 129, 128) - 10000).triu()
+    triangle = (zeros(129, 128, dtype=_F16) - 10000).triu()
     yield _decode("causal", _F16, mask=triangle, mask_type="mask_type_free", **several)
 
 
@@ -74,9 +75,9 @@ def decode_lse() -> Iterator[Sample]:
 
 def decode_lse_out() -> Iterator[Sample]:
     for sample in decode_lse():
-        yield _extended(_with_output(sample), lse=zeros(sample.args[1].dtype, 2, _HEADS, 1))
+        yield _extended(_with_output(sample), lse=zeros(2, _HEADS, 1, dtype=sample.args[1].dtype))
     sample = _decode("int8 ring", _F16, calc_type="calc_type_ring", cache_mode="int8_nzcache")
-    yield _extended(_with_output(sample), True, lse=zeros(_F32, 2, _HEADS, 1))
+    yield _extended(_with_output(sample), True, lse=zeros(2, _HEADS, 1, dtype=_F32))
 
 
 def workspace() -> Iterator[Sample]:
@@ -84,51 +85,61 @@ def workspace() -> Iterator[Sample]:
 
 
 def ring() -> Iterator[Sample]:
-    draw = Draw(1)
-    merge = {"pre_out": draw.values(_BF16, 7, 4, 128), "prev_lse": draw.values(_F32, 4, 7)}
+    draw = Draws(1)
+    merge = {"pre_out": draw.values(7, 4, 128, dtype=_BF16), "prev_lse": draw.values(4, 7, dtype=_F32)}
     for name, dtype, groups, seqlen, options in (
         ("first, causal", _F16, 4, [4, 3], {"mask_type": "mask_type_triu"}),
         ("merged, grouped", _BF16, 2, [[4, 3], [6, 5]], {"calc_type": "calc_type_default", **merge}),
     ):
-        lengths = int32(seqlen)
+        lengths = indices(seqlen)
         keys = int(lengths.expand(2, -1)[1].sum())
-        queries = (draw.values(dtype, 7, 4, size) for size in (128, 64))
-        keys_and_values = (draw.values(dtype, keys, groups, size) for size in (128, 64, 128))
-        mask = (zeros(dtype, 512, 512) + (1 if dtype == _BF16 else -10000)).triu(1)
+        queries = (draw.values(7, 4, size, dtype=dtype) for size in (128, 64))
+        keys_and_values = (draw.values(keys, groups, size, dtype=dtype) for size in (128, 64, 128))
+        mask = (zeros(512, 512, dtype=dtype) + (1 if dtype == _BF16 else -10000)).triu(1)
         args = (*queries, *keys_and_values, mask, lengths, 4, groups)
         yield Sample(args, {"qk_scale": 0.07, **options}, name=name, rtol=0.02, atol=0.02)
 
 
 def ring_out() -> Iterator[Sample]:
     for sample in ring():
-        yield _extended(sample, output=zeros(sample.args[0].dtype, 7, 4, 128), softmax_lse=zeros(_F32, 4, 7))
+        yield _extended(
+            sample, output=zeros(7, 4, 128, dtype=sample.args[0].dtype), softmax_lse=zeros(4, 7, dtype=_F32)
+        )
 
 
 def _preprocess(
     name: str, dtype: torch.dtype, hidden: int, *, half_weights: bool = False, **options: Any
 ) -> Sample:
-    draw, tokens, heads = Draw(2), 3, 2
+    draw, tokens, heads = Draws(2), 3, 2
     per_tensor, cache_mode = "quant_mode" in options, options.get("cache_mode")
-    args = [draw.values(dtype, tokens, hidden)]
+    args = [draw.values(tokens, hidden, dtype=dtype)]
     for suffix, inputs, outputs in (("0", hidden, 2112), ("1", 1536, heads * 192)):
-        weight = draw.values(dtype if half_weights else torch.int8, outputs, inputs, scale=inputs**-0.5)
+        weight = draw.values(outputs, inputs, dtype=dtype if half_weights else torch.int8, scale=inputs**-0.5)
         if cache_mode:
             weight = nz.tile(weight, nz.strip_width(weight.dtype)).unsqueeze(0)
-        descale = draw.around(inputs**-0.5 / (74 * 30 if per_tensor else 74), _F32, outputs)
+        descale = draw.scales(outputs, around=inputs**-0.5 / (74 * 30 if per_tensor else 74), dtype=_F32)
         if per_tensor:
             descale = descale.view(torch.int32).long() if dtype == _F16 else descale
-            options[f"quant_scale{suffix}"] = draw.around(1 / 30, dtype, 1)
-            options[f"quant_offset{suffix}"] = draw.integers(-3, 4, 1, dtype=torch.int8)
-            options[f"bias{suffix}"] = draw.integers(-999, 999, outputs)
-        args += [draw.around(1, dtype, inputs), draw.values(dtype, inputs, scale=0.1), weight, descale]
-    angles = draw.values(_F32, tokens, 32).repeat(1, 2)
-    args += [draw.around(1, dtype, 512), angles.cos().to(dtype), angles.sin().to(dtype)]
-    args += [draw.values(dtype, heads, 128, 512, scale=0.09), *_caches(draw, dtype, cache_mode, 2)]
+            options[f"quant_scale{suffix}"] = draw.scales(1, around=1 / 30, dtype=dtype)
+            options[f"quant_offset{suffix}"] = draw.integers(1, low=-3, high=4)
+            options[f"bias{suffix}"] = draw.integers(outputs, low=-999, high=999, dtype=torch.int32)
+        args += [
+            draw.scales(inputs, around=1, dtype=dtype),
+            draw.values(inputs, dtype=dtype, scale=0.1),
+            weight,
+            descale,
+        ]
+    angles = draw.values(tokens, 32, dtype=_F32).repeat(1, 2)
+    args += [draw.scales(512, around=1, dtype=dtype), angles.cos().to(dtype), angles.sin().to(dtype)]
+    args += [draw.values(heads, 128, 512, dtype=dtype, scale=0.09), *_caches(draw, dtype, cache_mode, 2)]
     is_int8 = cache_mode == "int8_nzcache"
     if is_int8:
-        options |= {"ctkv_scale": draw.around(0.05, dtype, 1), "q_nope_scale": draw.around(20, dtype, heads)}
+        options |= {
+            "ctkv_scale": draw.scales(1, around=0.05, dtype=dtype),
+            "q_nope_scale": draw.scales(heads, around=20, dtype=dtype),
+        }
     formats = in_nz("wdqkv", "wuq", "kv_cache", "kv_cache_rope") if cache_mode else {}
-    args.append(int32([130, -1, 4]))
+    args.append(indices([130, -1, 4]))
     return Sample(tuple(args), options, name=name, rtol=0.02, atol=1 if is_int8 else 0.06, formats=formats)
 
 
@@ -143,7 +154,10 @@ def preprocess() -> Iterator[Sample]:
 def preprocess_out() -> Iterator[Sample]:
     for sample in preprocess():
         latents, ropes = sample.args[13:15]
-        queries = {"q_out0": zeros(latents.dtype, 3, 2, 512), "q_out1": zeros(ropes.dtype, 3, 2, 64)}
+        queries = {
+            "q_out0": zeros(3, 2, 512, dtype=latents.dtype),
+            "q_out1": zeros(3, 2, 64, dtype=ropes.dtype),
+        }
         if sample.formats:
             sample = replace(sample, formats={**sample.formats, **in_nz("kv_cache_out0", "kv_cache_out1")})
         yield _extended(sample, kv_cache_out0=latents.clone(), kv_cache_out1=ropes.clone(), **queries)

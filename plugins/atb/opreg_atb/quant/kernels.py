@@ -5,9 +5,15 @@ from __future__ import annotations
 import torch
 from torch import Tensor
 
-from opreg_atb.arguments import FLOATS, expect, expect_single, expect_writable
 from opreg_core import ArgumentError
-from opreg_core.maths.checks import expect_device, expect_dtype
+from opreg_core.authoring.checks import (
+    FLOATS,
+    expect,
+    expect_device,
+    expect_dtype,
+    expect_single,
+    expect_writable,
+)
 from opreg_core.maths.norms import rms_norm
 from opreg_core.maths.quantise import quantize
 

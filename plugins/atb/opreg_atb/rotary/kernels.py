@@ -4,9 +4,16 @@ from __future__ import annotations
 
 from torch import Tensor
 
-from opreg_atb.arguments import FLOATS, INDICES, expect_writable, write_back
+from opreg_atb.arguments import write_back
 from opreg_core import ArgumentError
-from opreg_core.maths.checks import expect_device, expect_dtype, expect_rank
+from opreg_core.authoring.checks import (
+    FLOATS,
+    INDICES,
+    expect_device,
+    expect_dtype,
+    expect_rank,
+    expect_writable,
+)
 from opreg_core.maths.indices import extremes
 from opreg_core.maths.rotary import rotate_halves_, rotate_neighbours_
 

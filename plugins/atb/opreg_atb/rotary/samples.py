@@ -6,14 +6,14 @@ from collections.abc import Iterator
 
 import torch
 
-from opreg_atb.sampling import Draw
 from opreg_core import Sample
+from opreg_core.authoring.draws import Draws
 
 
 def rotary_embedding() -> Iterator[Sample]:
-    draw = Draw(0)
+    draw = Draws(0)
     # The vendor keeps the first table of a process, with its dtype, so every sample has this one.
-    angles = draw.values(torch.float32, 20, 16, scale=3)
+    angles = draw.values(20, 16, dtype=torch.float32, scale=3)
     for name, dtype, query_shape, key_shape, neox in (
         ("neox", torch.float16, (6, 128), (6, 64), True),
         ("interleaved", torch.float16, (6, 96), (6, 32), False),
@@ -22,5 +22,7 @@ def rotary_embedding() -> Iterator[Sample]:
         ("3-D float32", torch.float32, (6, 4, 32), (6, 2, 32), True),
     ):
         cache = torch.cat([angles.cos(), angles.sin()], 1).half()
-        query, key = draw.values(dtype, *query_shape), draw.values(dtype, *key_shape)
-        yield Sample((draw.integers(0, 20, 6, dtype=torch.int64), query, key, 32, cache, neox), name=name)
+        query, key = draw.values(*query_shape, dtype=dtype), draw.values(*key_shape, dtype=dtype)
+        yield Sample(
+            (draw.integers(6, low=0, high=20, dtype=torch.int64), query, key, 32, cache, neox), name=name
+        )

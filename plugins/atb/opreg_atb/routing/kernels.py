@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from opreg_atb.arguments import FLOATS, INDICES, expect, expect_writable, option, required
+from opreg_atb.arguments import option
 from opreg_core import ArgumentError
-from opreg_core.maths.checks import expect_device
+from opreg_core.authoring.checks import FLOATS, INDICES, expect, expect_device, expect_writable, required
 from opreg_core.maths.indices import extremes
 from opreg_core.maths.routing import keep_best_groups_, top_indices
 

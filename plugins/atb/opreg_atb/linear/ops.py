@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from opreg_atb.declaring import HALF, Family, contiguous, typed
+from opreg_atb.declaring import atb_family
+from opreg_core.authoring.limits import HALF, contiguous, typed
 
-_family = Family("opreg_atb.linear")
-OPS, KERNELS, METAS = _family.ops, _family.kernels, _family.metas
+family = atb_family("linear")
 
-_family.add(
+family.op(
     "_npu_matmul_add_fp32(Tensor x, Tensor weight, Tensor(a!) C) -> ()",
-    "kernels:matmul_add_fp32",
+    "matmul_add_fp32",
     doc="""Add the product of x transposed and weight to C, in float32 throughout.
 
     x: floats [K, M] or [B, K, M].

@@ -2,19 +2,19 @@
 
 from __future__ import annotations
 
-from opreg_atb.declaring import HALF, Family, contiguous, typed
+from opreg_atb.declaring import atb_family
 from opreg_core import Limit
+from opreg_core.authoring.limits import HALF, contiguous, typed
 
-_family = Family("opreg_atb.quant")
-OPS, KERNELS, METAS = _family.ops, _family.kernels, _family.metas
+family = atb_family("quant")
 
 _ROUNDING = """The offset is added before rounding. Halves round to even, and results saturate at -128 and 127.
     The vendor's kernel passes the value through float16 first, so it can differ by 1 near a half."""
 
-_family.add(
+family.op(
     "_npu_quant_rms_norm(Tensor self, Tensor gamma, Tensor beta, Tensor scale, Tensor offset, "
     "Tensor(a!) output, float eps=1.0000000000000001e-05) -> ()",
-    "kernels:quant_rms_norm",
+    "quant_rms_norm",
     doc=f"""RMS-normalise the last dimension, and write the result quantised to int8.
 
     output = round((self / sqrt(mean(self**2) + eps) * gamma + beta) / scale + offset)
@@ -34,9 +34,9 @@ _family.add(
     ],
 )
 
-_family.add(
+family.op(
     "_npu_quantize_per_tensor(Tensor x, Tensor scale, Tensor zero_point, Tensor(a!) y) -> ()",
-    "kernels:quantize_per_tensor",
+    "quantize_per_tensor",
     doc=f"""Write round(x / scale + zero_point) into y, as int8.
 
     x: floats of any shape.

@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-from opreg_atb.declaring import HALF, Family, contiguous, typed
+from opreg_atb.declaring import atb_family
 from opreg_core import Limit
+from opreg_core.authoring.limits import HALF, contiguous, typed
 
-_family = Family("opreg_atb.routing")
-OPS, KERNELS, METAS = _family.ops, _family.kernels, _family.metas
+family = atb_family("routing")
 
-_family.add(
+family.op(
     "_npu_group_topk(Tensor self, int k=0, int group_num=1, int n=1) -> ()",
-    "kernels:group_topk",
+    "group_topk",
     writes=("self",),
     doc="""Keep the k best groups in each row of self, and overwrite the other groups with 0.
 
@@ -68,15 +68,17 @@ _LIMITS = [
     ),
 ]
 
-_family.add(
+family.op(
     f"npu_fused_add_topk_div({_ARGUMENTS}) -> (Tensor, Tensor)",
-    "kernels:fused_add_topk_div",
+    "fused_add_topk_div",
     doc=_DOC,
     limits=_LIMITS,
+    vendor_module="torch_npu.atb",
 )
-_family.add(
+family.op(
     f"npu_fused_add_topk_div.out({_ARGUMENTS}, Tensor(a!) y, Tensor(b!) indices) -> (Tensor(a!), Tensor(b!))",
-    "kernels:fused_add_topk_div_out",
+    "fused_add_topk_div_out",
     doc=_DOC,
     limits=[*_LIMITS, contiguous("y indices", inferred=True)],
+    vendor_module="torch_npu.atb",
 )

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from typing import Any
 
-from opreg_atb.declaring import HALF, Family, contiguous, typed
+from opreg_atb.declaring import atb_family
 from opreg_core import Limit
+from opreg_core.authoring.limits import HALF, contiguous, typed
 from opreg_core.dtypes import dtype_name
 
-_family = Family("opreg_atb.rotary")
-OPS, KERNELS, METAS = _family.ops, _family.kernels, _family.metas
+family = atb_family("rotary")
 
 
 def _cache_dtype_fits(call: Any) -> bool:
@@ -17,10 +17,10 @@ def _cache_dtype_fits(call: Any) -> bool:
     return cache == query or (query, cache) == ("float16", "float32")
 
 
-_family.add(
+family.op(
     "_npu_rotary_embedding(Tensor positions, Tensor(a!) query, Tensor(b!) key, int head_size, "
     "Tensor cos_sin_cache, bool is_neox_style) -> ()",
-    "kernels:rotary_embedding",
+    "rotary_embedding",
     doc="""Rotate query and key in place, by each token's position.
 
     positions: int32 or int64, of any shape with T entries, each a row of cos_sin_cache.

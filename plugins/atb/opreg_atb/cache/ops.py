@@ -4,27 +4,21 @@ from __future__ import annotations
 
 from typing import Any
 
+from opreg_ascend import formats
 from opreg_ascend.chips import INFERENCE
-from opreg_atb.declaring import HALF, Family, contiguous, typed
+from opreg_atb.declaring import atb_family
 from opreg_core import Limit
+from opreg_core.authoring.limits import HALF, contiguous, typed
 from opreg_core.dtypes import dtype_name
 
-_family = Family("opreg_atb.cache")
-OPS, KERNELS, METAS = _family.ops, _family.kernels, _family.metas
+family = atb_family("cache")
 
 
 def _stores_nd(call: Any) -> bool:
     shapes_fit = (
         call.key_cache.shape[2:] == call.key.shape[1:] and call.value_cache.shape[2:] == call.value.shape[1:]
     )
-    return shapes_fit and not _tagged_nz(call.key_cache)
-
-
-def _tagged_nz(cache: Any) -> bool:
-    # Limits are tested on tensors, so torch is loaded by now.
-    from opreg_atb.cache.pages import tagged_nz
-
-    return tagged_nz(cache)
+    return shapes_fit and not formats.is_nz(call.key_cache)
 
 
 def _loads_nd(call: Any) -> bool:
@@ -51,10 +45,10 @@ def _fills_strips(cache: Any) -> bool:
 _SLOTS = """slot_indices: int32 or int64 [T]. Slot s is row s % block_size of block s // block_size. A negative
         slot is padding, and its token is not stored. Which token wins a repeated slot is undefined."""
 
-_family.add(
+family.op(
     "_npu_reshape_and_cache(Tensor key, Tensor value, Tensor(a!) key_cache, Tensor(b!) value_cache, "
     "Tensor slot_indices) -> ()",
-    "store:reshape_and_cache",
+    ".store:reshape_and_cache",
     doc=f"""Store each token's key and value, bit for bit, in its slot of two paged caches.
 
     key, value: [T, H, Dk] and [T, H, Dv].
@@ -78,9 +72,9 @@ _family.add(
     ],
 )
 
-_family.add(
+family.op(
     "_npu_reshape_and_cache_siso(Tensor key, Tensor(a!) key_cache, Tensor slot_indices) -> ()",
-    "store:reshape_and_cache_siso",
+    ".store:reshape_and_cache_siso",
     doc=f"""Store each token's key, bit for bit, in its slot of one paged cache.
 
     key: [T, H, D].
@@ -130,15 +124,17 @@ _LOAD_LIMITS = [
     ),
 ]
 
-_family.add(
+family.op(
     f"npu_paged_cache_load({_LOAD_ARGUMENTS}) -> (Tensor, Tensor)",
-    "load:paged_cache_load",
+    ".load:paged_cache_load",
     doc=_LOAD_DOC,
     limits=_LOAD_LIMITS,
+    vendor_module="torch_npu.atb",
 )
-_family.add(
+family.op(
     f"npu_paged_cache_load.out({_LOAD_ARGUMENTS}, Tensor(a!) key, Tensor(b!) value) -> (Tensor(a!), Tensor(b!))",
-    "load:paged_cache_load_out",
+    ".load:paged_cache_load_out",
     doc=_LOAD_DOC,
     limits=[*_LOAD_LIMITS, contiguous("key value", inferred=True)],
+    vendor_module="torch_npu.atb",
 )

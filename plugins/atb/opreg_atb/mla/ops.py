@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from opreg_atb.declaring import Family, contiguous
+from opreg_atb.declaring import atb_family
 from opreg_atb.mla import docs, limits
+from opreg_core.authoring.limits import contiguous
 
-_family = Family("opreg_atb.mla")
-OPS, KERNELS, METAS = _family.ops, _family.kernels, _family.metas
+family = atb_family("mla", vendor_module="torch_npu.atb")
 
 _DECODE = (
     "Tensor q_nope, Tensor q_rope, Tensor ctkv, Tensor k_rope, Tensor block_tables, SymInt[] context_lens, "
@@ -18,34 +18,34 @@ _DECODE_OPTIONS = (
 )
 _DECODE_LSE = f"{_DECODE}, bool return_lse, {_DECODE_OPTIONS}"
 
-_family.add(
+family.op(
     f"npu_multi_head_latent_attention({_DECODE}, {_DECODE_OPTIONS}) -> Tensor",
-    "decode:decode",
+    ".decode:decode",
     doc=docs.DECODE,
     limits=limits.DECODE,
 )
-_family.add(
+family.op(
     f"npu_multi_head_latent_attention.out({_DECODE}, {_DECODE_OPTIONS}, Tensor(a!) output) -> Tensor(a!)",
-    "decode:decode_out",
+    ".decode:decode_out",
     doc=docs.DECODE,
     limits=[*limits.DECODE, contiguous("output", inferred=True)],
 )
-_family.add(
+family.op(
     f"npu_multi_head_latent_attention.lse({_DECODE_LSE}, Tensor? workspace=None) -> (Tensor, Tensor)",
-    "decode:decode_lse",
+    ".decode:decode_lse",
     doc=docs.DECODE,
     limits=[*limits.DECODE, limits.LSE, limits.INT8_LSE],
 )
-_family.add(
+family.op(
     f"npu_multi_head_latent_attention.lse_out({_DECODE_LSE}, Tensor? workspace=None, "
     "Tensor(a!) output, Tensor(b!) lse) -> (Tensor(a!), Tensor(b!))",
-    "decode:decode_lse_out",
+    ".decode:decode_lse_out",
     doc=docs.DECODE,
     limits=[*limits.DECODE, limits.LSE, limits.INT8_LSE, contiguous("output lse", inferred=True)],
 )
-_family.add(
+family.op(
     f"_npu_multi_head_latent_attention_get_workspace.lse({_DECODE_LSE}) -> Tensor",
-    "decode:workspace",
+    ".decode:workspace",
     doc=docs.WORKSPACE,
     limits=limits.DECODE,
 )
@@ -56,16 +56,16 @@ _RING = (
     "str? kernel_type=None, str? mask_type=None, str? input_layout=None, str? calc_type=None"
 )
 
-_family.add(
+family.op(
     f"npu_ring_mla({_RING}) -> (Tensor, Tensor)",
-    "ring:ring",
+    ".ring:ring",
     doc=docs.RING,
     limits=limits.RING,
     host_args=("seqlen",),
 )
-_family.add(
+family.op(
     f"npu_ring_mla.out({_RING}, Tensor(a!) output, Tensor(b!) softmax_lse) -> (Tensor(a!), Tensor(b!))",
-    "ring:ring_out",
+    ".ring:ring_out",
     doc=docs.RING,
     limits=[*limits.RING, contiguous("output softmax_lse", inferred=True)],
     host_args=("seqlen",),
@@ -79,16 +79,16 @@ _PREPROCESS = (
     "Tensor? ctkv_scale=None, Tensor? q_nope_scale=None, str? cache_mode=None, str? quant_mode=None"
 )
 
-_family.add(
+family.op(
     f"npu_mla_preprocess({_PREPROCESS}) -> (Tensor, Tensor, Tensor, Tensor)",
-    "preprocess:preprocess",
+    ".preprocess:preprocess",
     doc=docs.PREPROCESS,
     limits=limits.PREPROCESS,
 )
-_family.add(
+family.op(
     f"npu_mla_preprocess.out({_PREPROCESS}, Tensor(a!) q_out0, Tensor(b!) kv_cache_out0, Tensor(c!) q_out1, "
     "Tensor(d!) kv_cache_out1) -> (Tensor(a!), Tensor(b!), Tensor(c!), Tensor(d!))",
-    "preprocess:preprocess_out",
+    ".preprocess:preprocess_out",
     doc=docs.PREPROCESS,
     limits=[*limits.PREPROCESS, contiguous("q_out0 kv_cache_out0 q_out1 kv_cache_out1", inferred=True)],
 )
