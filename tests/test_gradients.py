@@ -6,13 +6,9 @@ from torch.utils.flop_counter import FlopCounterMode
 
 import opreg
 from opreg_core import Kernel, Meta, Op
+from support.plugins import runner
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*an autograd kernel was not registered")
-
-
-def runner(function, backend):
-    torch.compiler.reset()
-    return torch.compile(function, backend=backend, fullgraph=True) if backend else function
 
 
 def double_both(a, b):

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -87,3 +88,15 @@ class PluginFault(Exception):
         self.rival = rival
         self.plugin = plugin
         self.cause = cause
+
+
+@contextmanager
+def blaming(plugin: Plugin, what: str) -> Iterator[None]:
+    try:
+        yield
+    except PluginError as error:
+        raise PluginFault(plugin, error) from None
+    except Exception as error:
+        refusal = PluginError(f"torch refused {what}: {error}")
+        refusal.__cause__ = error
+        raise PluginFault(plugin, refusal) from None

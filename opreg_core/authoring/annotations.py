@@ -60,6 +60,8 @@ def _default(slot: Slot) -> str | None:
         value = ast.literal_eval(slot.default)
     except ValueError:
         return _WORDS.get(slot.default, f"torch.{slot.default.removeprefix('torch.')}")
+    if isinstance(value, int) and (length := re.search(r"\[(\d+)\]", slot.type)):
+        value = [value] * int(length[1])
     # As the formatter would write it, so that the stub stays as it is generated.
     text = repr(tuple(value) if isinstance(value, list) else value)
     return text.replace("'", '"') if isinstance(value, str) and not {"'", '"'} & set(value) else text

@@ -9,12 +9,11 @@ from inspect import cleandoc
 from types import EllipsisType
 from typing import Any, Literal
 
-from opreg_core.authoring.adapters import Adapted
 from opreg_core.declarations import Kernel, Meta, Op
 from opreg_core.errors import PluginError
 from opreg_core.import_hooks import is_installed
 from opreg_core.schema import overload_name
-from opreg_core.targets import Factory, Target
+from opreg_core.targets import Factory, Target, target_name
 
 
 class Family:
@@ -85,7 +84,7 @@ class Family:
 
         def adapted(target: Target) -> Target:
             return (
-                Adapted(target, schema, refused, bundled) if bundled or refused or "=" in schema else target
+                _Adapted(target, schema, refused, bundled) if bundled or refused or "=" in schema else target
             )
 
         if meta is ...:
@@ -109,6 +108,17 @@ class Family:
     @cached_property
     def _has_samples(self) -> bool:
         return is_installed(f"{self.package}.samples")
+
+
+class _Adapted(Factory):
+    """A function that gets its arguments as `Family.op` promises. Errors name that function."""
+
+    def __init__(self, target: Target, schema: str, refused: Sequence[str], bundled: bool) -> None:
+        super().__init__("opreg_core._internal.binding.adapters:adapt", target, schema, refused, bundled)
+        self._target = target
+
+    def __repr__(self) -> str:
+        return target_name(self._target)
 
 
 def _if_written(meta: str) -> Callable[..., Any]:

@@ -4,7 +4,7 @@ import itertools
 import textwrap
 from types import SimpleNamespace
 
-from opreg_core import hookimpl
+from opreg_core import Kernel, Meta, Op, hookimpl
 from opreg_core._internal.collection import HOOKS
 
 _numbers = itertools.count()
@@ -22,6 +22,21 @@ def plugin_of(*declarations):
         return hookimpl(lambda: [item for item in declarations if isinstance(item, kind)])
 
     return SimpleNamespace(**{name: hook(kind) for kind, name in HOOKS.items()})
+
+
+def whole_op(schema, kernel, meta=None, **fields):
+    """An op with its portable kernel, which is its meta too unless it is traceable or one is given."""
+    op = Op(schema, **fields)
+    metas = [Meta(op.name, meta or kernel)] if meta or not op.traceable else []
+    return [op, Kernel(op.name, kernel, provider="portable"), *metas]
+
+
+def runner(function, backend):
+    """The function compiled afresh and whole, or as it is if `backend` is None."""
+    import torch
+
+    torch.compiler.reset()
+    return torch.compile(function, backend=backend, fullgraph=True) if backend else function
 
 
 def install_fake(folder, name, source, *, distribution=None, module=None, files=None):

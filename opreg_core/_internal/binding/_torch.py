@@ -157,6 +157,10 @@ def native_kernel(name: str, key: str) -> Callable[..., Any] | None:
     return partial(boxed_kernel(name, key), _C.DispatchKeySet(_key(key))) if CAN_WRAP_KERNELS else None
 
 
+def call_at(overload: Any, key: str, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+    return overload._op_dk(_key(key), *args, **kwargs)
+
+
 @cache
 def _key(name: str) -> Any:
     return getattr(_C.DispatchKey, name)

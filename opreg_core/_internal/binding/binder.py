@@ -2,27 +2,24 @@
 
 from __future__ import annotations
 
+import time
 import warnings
-from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from torch.library import Library
 
-from opreg_core._internal.binding import _torch, namespaces, repair, salt
+from opreg_core._internal.binding import _torch, namespaces, repair
 from opreg_core._internal.binding.bound_op import BoundOp
-from opreg_core._internal.binding.device_overrides import bind_device_overrides
-from opreg_core._internal.binding.extensions import Undo, bind_backend, bind_shape_rules
+from opreg_core._internal.binding.extensions import Extensions
 from opreg_core._internal.binding.lookup import find_overload
-from opreg_core._internal.binding.tensors import device_type
 from opreg_core._internal.binding.vendors import Rebind, VendorGate
-from opreg_core._internal.plugins import Plugin, PluginFault
+from opreg_core._internal.plugins import Plugin, blaming
 from opreg_core._internal.selection import VendorStanding
 from opreg_core.catalogue import Catalogue, Entry
-from opreg_core.declarations import Backend, DeviceOverrides, Meta
 from opreg_core.errors import MissingOpError, OpregWarning, PluginError, UnknownOpError, chain_text
-from opreg_core.schema import canonical, namespace_of, packet_name
+from opreg_core.schema import namespace_of, packet_name
 from opreg_core.settings import is_strict
 
 if TYPE_CHECKING:
@@ -30,6 +27,7 @@ if TYPE_CHECKING:
 
 # Also keeps each binder that has ops alive: torch drops the ops of a collected Library.
 _active: dict[Binder, None] = {}
+_STARTED = time.time()
 
 
 class Binder:
@@ -39,7 +37,7 @@ class Binder:
         self._catalogue = Catalogue()
         self._gates: dict[str, VendorGate] = {}
         self._libraries: dict[tuple[Plugin, str], Library] = {}
-        self._extensions: dict[Hashable, Undo] = {}
+        self._extensions = Extensions()
         self._foreign: dict[str, ForeignOp] = {}
         self._unprepared: dict[str, list[BoundOp]] = {}
         # Plugins whose binding was interrupted, and must start again.
@@ -56,8 +54,8 @@ class Binder:
         self._bind_new()
         self.reselect(preferred)
         self._prepare_those_in_use()
-        self._sync_extensions()
-        if not (self.ops or self._extensions or self._foreign):
+        self._extensions.sync(catalogue, self.ops)
+        if not (self.ops or self._extensions.bound or self._foreign):
             del _active[self]
         _torch.salt_compile_caches(_salt)
 
@@ -69,7 +67,7 @@ class Binder:
                 from opreg_core._internal.binding.foreign import ForeignOp
 
                 self._foreign[name] = ForeignOp(name)
-            with _blaming(kernels[0].plugin, f"its kernel for {name}"):
+            with blaming(kernels[0].plugin, f"its kernel for {name}"):
                 self._foreign[name].update(kernels, preferred)
 
     def drop_outdated_code(self) -> None:
@@ -135,33 +133,6 @@ class Binder:
             given = self.ops[entry.name].defaults | given
         return {slot.name: given[slot.name] for slot in entry.schema.arguments}
 
-    def cache_facts(self) -> list[str]:
-        """All that a cached graph depends on, beyond what torch knows."""
-        catalogue, facts = self._catalogue, []
-        code: list[object] = [owned.declaration.target for owned in catalogue.declared(Meta)]
-        facts += [f"{owned.declaration.op} {owned.declaration.device}" for owned in catalogue.declared(Meta)]
-        for entry in catalogue.entries.values():
-            op = entry.op
-            fields = (
-                op.writes,
-                op.returns,
-                op.saves,
-                op.non_differentiable,
-                op.tags,
-                op.autocast,
-                op.traceable,
-            )
-            facts.append(f"{op.schema} {fields} {entry.plugin.version}")
-            code.append((entry.name, op.backward, op.rules, entry.meta and entry.meta.declaration.target))
-            if op.traceable and entry.portable:
-                code.append((entry.name, entry.portable.declaration.target))
-        for name, bound in self.ops.copy().items():
-            if bound.entry.op.traceable:
-                devices = {None, *(owned.declaration.device for owned in bound.entry.kernels)}
-                devices |= {bound.standing.vendor.device} if bound.standing else set()
-                facts += [f"{name} {device} {bound.inlines_on(device)}" for device in devices]
-        return facts + salt.code_facts(code)
-
     def _drop_departed(self) -> None:
         staying = {plugin for plugin in self._catalogue.plugins if plugin.state == "loaded"} - self._torn
         for name in [name for name in self._foreign if name not in self._catalogue.foreign]:
@@ -173,6 +144,11 @@ class Binder:
             _torch.destroy(self._libraries[key], partial(_undone, key[0]))
             del self._libraries[key]
             _torch.forget_fake_results()
+        waiting = (
+            (packet, [one for one in ops if self.ops.get(one.entry.name) is one])
+            for packet, ops in self._unprepared.items()
+        )
+        self._unprepared = {packet: ops for packet, ops in waiting if ops}
         self._torn.clear()
 
     def _listen(self) -> None:
@@ -187,7 +163,7 @@ class Binder:
         for packet, overloads in list(self._unprepared.items()):
             # A vendor's own code reaches its ops without `torch.ops`.
             if any(bound.adopted for bound in overloads) or _torch.cached_packet(packet) is not None:
-                with _blaming(overloads[0].entry.plugin, "one of its ops"):
+                with blaming(overloads[0].entry.plugin, "one of its ops"):
                     self._prepare(packet)()
 
     def _prepare(self, packet: str) -> Callable[[], None]:
@@ -196,9 +172,7 @@ class Binder:
             if packet.startswith(repair.twin_namespace("")):
                 originals = (name for name in self.ops if repair.twin_name(name) == packet)
                 packet = packet_name(next(originals, packet))
-            overloads = [
-                one for one in self._unprepared.get(packet, ()) if self.ops.get(one.entry.name) is one
-            ]
+            overloads = self._unprepared.get(packet, [])
             for bound in overloads:
                 twins = repair.twin_namespace(namespace_of(packet))
                 bound.prepare(partial(self._library, bound.entry.plugin, twins))
@@ -228,7 +202,7 @@ class Binder:
             if entry.name not in self.ops:
                 new.setdefault(entry.plugin, []).append(entry)
         for plugin, entries in new.items():
-            with _blaming(plugin, "one of its ops"):
+            with blaming(plugin, "one of its ops"):
                 self._torn.add(plugin)
                 self._bind_plugin(plugin, entries)
                 self._torn.remove(plugin)
@@ -258,48 +232,12 @@ class Binder:
             self._libraries[plugin, namespace] = Library(namespace, "FRAGMENT")
         return self._libraries[plugin, namespace]
 
-    def _sync_extensions(self) -> None:
-        wanted: dict[Hashable, tuple[Plugin, Callable[[], Undo]]] = {}
-        for backend in self._catalogue.declared(Backend):
-            if not backend.declaration.entry_point:
-                bind = partial(bind_backend, backend.plugin, backend.declaration)
-                wanted[backend.plugin, id(backend.declaration)] = backend.plugin, bind
-        for overrides in self._catalogue.declared(DeviceOverrides):
-            bind = partial(bind_device_overrides, overrides.plugin, overrides.declaration)
-            wanted[overrides.plugin, id(overrides.declaration)] = overrides.plugin, bind
-        rules = self._shape_rules()
-        # A vendor's meta describes its own kernel, and may even ask its device.
-        overruled = {name: one for name, one in self.ops.items() if one.overrules_meta}
-        for name in {**rules, **overruled}:
-            own, bound = rules.get(name, {}), overruled.get(name)
-            owners = [plugin for plugin, _ in own.values()]
-            wanted[name, tuple(zip(own, owners, strict=True)), bound] = (
-                owners[-1] if owners else overruled[name].entry.plugin,
-                partial(bind_shape_rules, name, own, bound and partial(_meta_elsewhere, bound)),
-            )
-
-        for key in self._extensions.keys() - wanted.keys():
-            self._extensions.pop(key)()
-        for key, (plugin, bind_one) in wanted.items():
-            if key not in self._extensions:
-                with _blaming(plugin, "one of its declarations"):
-                    self._extensions[key] = bind_one()
-
-    def _shape_rules(self) -> dict[str, dict[str, tuple[Plugin, Meta]]]:
-        rules: dict[str, dict[str, tuple[Plugin, Meta]]] = {}
-        for owned in self._catalogue.declared(Meta):
-            meta = owned.declaration
-            if meta.device is not None:
-                rules.setdefault(canonical(meta.op), {})[meta.device] = owned.plugin, meta
-        return rules
-
 
 def _salt() -> str:
-    return salt.digest(fact for binder in list(_active) for fact in binder.cache_facts()) if _active else ""
+    from opreg_core._internal.binding import salt
 
-
-def _meta_elsewhere(bound: BoundOp, /, *args: Any, **kwargs: Any) -> Any:
-    return NotImplemented if bound.is_vendors(device_type(args, kwargs)) else bound.meta(*args, **kwargs)
+    facts = [fact for one in list(_active) for fact in salt.facts(one._catalogue, one.ops.copy(), _STARTED)]
+    return salt.digest(facts) if facts else ""
 
 
 def _undone(plugin: Plugin, name: str) -> Exception:
@@ -331,15 +269,3 @@ def _check_types(entry: Entry) -> None:
     except (RuntimeError, IndexError) as error:
         why = str(error).strip().splitlines()[0].rstrip(":")
         raise PluginError(f"malformed schema {entry.op.schema!r}: {why}") from error
-
-
-@contextmanager
-def _blaming(plugin: Plugin, what: str) -> Iterator[None]:
-    try:
-        yield
-    except PluginError as error:
-        raise PluginFault(plugin, error) from None
-    except Exception as error:
-        refusal = PluginError(f"torch refused {what}: {error}")
-        refusal.__cause__ = error
-        raise PluginFault(plugin, refusal) from None

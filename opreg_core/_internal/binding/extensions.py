@@ -1,11 +1,8 @@
-"""Binds what is not an op: compile backends and per-device shape rules.
-
-Each function returns its own undo.
-"""
+"""Binds what is not an op: compile backends, Inductor's overrides and shape rules. Each binding has an undo."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from functools import cache, partial
 from typing import Any
 
@@ -13,14 +10,63 @@ from torch import Tensor, compiler, device
 from torch.library import Library
 
 from opreg_core._internal.binding import _torch
+from opreg_core._internal.binding.bound_op import BoundOp
+from opreg_core._internal.binding.device_overrides import bind_device_overrides
 from opreg_core._internal.binding.lookup import load_target
-from opreg_core._internal.plugins import Plugin
-from opreg_core.declarations import Backend, Meta
+from opreg_core._internal.binding.tensors import device_type
+from opreg_core._internal.plugins import Plugin, blaming
+from opreg_core.catalogue import Catalogue
+from opreg_core.declarations import Backend, DeviceOverrides, Meta
 from opreg_core.errors import ArgumentError, PluginError
 from opreg_core.import_hooks import once_imported
 from opreg_core.schema import canonical, namespace_of
 
 Undo = Callable[[], None]
+
+
+class Extensions:
+    def __init__(self) -> None:
+        self.bound: dict[Hashable, Undo] = {}
+
+    def sync(self, catalogue: Catalogue, ops: Mapping[str, BoundOp]) -> None:
+        wanted: dict[Hashable, tuple[Plugin, Callable[[], Undo]]] = {}
+        for backend in catalogue.declared(Backend):
+            if not backend.declaration.entry_point:
+                bind = partial(bind_backend, backend.plugin, backend.declaration)
+                wanted[backend.plugin, id(backend.declaration)] = backend.plugin, bind
+        for overrides in catalogue.declared(DeviceOverrides):
+            bind = partial(bind_device_overrides, overrides.plugin, overrides.declaration)
+            wanted[overrides.plugin, id(overrides.declaration)] = overrides.plugin, bind
+        rules = _shape_rules(catalogue)
+        # A vendor's meta describes its own kernel, and may even ask its device.
+        overruled = {name: one for name, one in ops.items() if one.overrules_meta}
+        for name in {**rules, **overruled}:
+            own, bound = rules.get(name, {}), overruled.get(name)
+            owners = [plugin for plugin, _ in own.values()]
+            wanted[name, tuple(zip(own, owners, strict=True)), bound] = (
+                owners[-1] if owners else overruled[name].entry.plugin,
+                partial(bind_shape_rules, name, own, bound and partial(_meta_elsewhere, bound)),
+            )
+
+        for key in self.bound.keys() - wanted.keys():
+            self.bound.pop(key)()
+        for key, (plugin, bind_one) in wanted.items():
+            if key not in self.bound:
+                with blaming(plugin, "one of its declarations"):
+                    self.bound[key] = bind_one()
+
+
+def _shape_rules(catalogue: Catalogue) -> dict[str, dict[str, tuple[Plugin, Meta]]]:
+    rules: dict[str, dict[str, tuple[Plugin, Meta]]] = {}
+    for owned in catalogue.declared(Meta):
+        meta = owned.declaration
+        if meta.device is not None:
+            rules.setdefault(canonical(meta.op), {})[meta.device] = owned.plugin, meta
+    return rules
+
+
+def _meta_elsewhere(bound: BoundOp, /, *args: Any, **kwargs: Any) -> Any:
+    return NotImplemented if bound.is_vendors(device_type(args, kwargs)) else bound.meta(*args, **kwargs)
 
 
 class _LazyBackend:
@@ -76,9 +122,9 @@ def bind_shape_rules(
     """
 
     @cache
-    def load(device_type: str) -> Callable[..., Any]:
-        plugin, meta = rules[device_type]
-        return load_target(meta.target, f"the {device_type} shape rule of {name} from plugin {plugin}")
+    def load(kind: str) -> Callable[..., Any]:
+        plugin, meta = rules[kind]
+        return load_target(meta.target, f"the {kind} shape rule of {name} from plugin {plugin}")
 
     def apply(mode: Any, func: Any, types: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
         places = (

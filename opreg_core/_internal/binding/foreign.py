@@ -8,24 +8,25 @@ from functools import cache, partial
 from importlib import import_module
 from typing import Any
 
-from torch import is_grad_enabled
+from torch import Tensor, is_grad_enabled
 from torch.library import Library
 
 from opreg_core._internal.binding import _torch
 from opreg_core._internal.binding.cell import Function
-from opreg_core._internal.binding.lookup import load_target
+from opreg_core._internal.binding.lookup import find_overload, load_target
 from opreg_core._internal.binding.tensors import device_type, tensors_in
 from opreg_core._internal.selection import preferred_kernels
 from opreg_core.catalogue import Owned
 from opreg_core.declarations import Kernel
 from opreg_core.errors import ArgumentError, PluginError
-from opreg_core.schema import namespace_of
+from opreg_core.schema import namespace_of, parse
 
 _EVERY_DEVICE = ("cpu", "cuda", "xpu", "mps")
 
 
 class _Running(threading.local):
     inside = False
+    repeating = False
 
 
 class ForeignOp:
@@ -78,9 +79,26 @@ class ForeignOp:
 
     def _original(self, key: str) -> Function:
         try:
-            return _torch.boxed_kernel(self._name, key)
+            boxed = _torch.boxed_kernel(self._name, key)
         except RuntimeError:
             return self._refuse
+        slots = parse(str(_torch.defined_schema(self._name))).arguments
+        places = [place for place, slot in enumerate(slots) if slot.type == "Tensor"]
+
+        def original(keys: Any, /, *args: Any, **kwargs: Any) -> Any:
+            if self._running.repeating or all(
+                isinstance(args[at], Tensor) for at in places if at < len(args)
+            ):
+                self._running.repeating = False
+                return boxed(keys, *args, **kwargs)
+            # `x * 2` passes a number for a tensor, which torch takes back only inside a call through torch.ops.
+            self._running.repeating = True
+            try:
+                return _torch.call_at(find_overload(self._name), key, args, kwargs)
+            finally:
+                self._running.repeating = False
+
+        return original
 
     def _link(self, owned: Owned[Kernel]) -> tuple[Function, Function]:
         kernel, role = owned.declaration, f"the {owned.declaration.provider} kernel of {self._name}"
@@ -93,7 +111,7 @@ class ForeignOp:
     @_torch.hide_from_dynamo
     def _run(self, links: Sequence[Any], original: Function, keys: Any, /, *args: Any, **kwargs: Any) -> Any:
         # A kernel may well call the op that it stands in for.
-        if not self._running.inside:
+        if not (self._running.inside or self._running.repeating):
             self._running.inside = True
             try:
                 with _torch.autocast_disabled():

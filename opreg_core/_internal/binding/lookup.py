@@ -24,11 +24,6 @@ def find_overload(name: str) -> Any:
     return find_op(explicit(name))
 
 
-def schema_defaults(schema: str) -> dict[str, Any]:
-    """The values of a schema's defaults, as a kernel would get them."""
-    return _torch.schema_defaults(schema)
-
-
 def load_target(target: Target, role: str) -> Callable[..., Any]:
     if not isinstance(target, str | Factory):
         return target

@@ -25,6 +25,8 @@ def listen(owner: object, namespaces: set[str], listener: Listener) -> None:
     for namespace in namespaces | _listeners.keys():
         others = {key: one for key, one in _listeners.get(namespace, {}).items() if key is not owner}
         _listeners[namespace] = others | {owner: listener} if namespace in namespaces else others
+        if not _listeners[namespace]:
+            del _listeners[namespace]
         holder = getattr(torch.ops, namespace) if namespace in namespaces else None
         # A hook in the namespace's `__dict__` cannot replace torch's error, and Dynamo refuses a proxy.
         if type(holder) is _torch.OpNamespace:

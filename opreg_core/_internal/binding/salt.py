@@ -11,30 +11,59 @@ import os
 import re
 import sys
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from functools import cache, partial
 from importlib.util import find_spec
 from pathlib import Path
 from types import CodeType, FunctionType, MethodType, ModuleType
 
+from opreg_core._internal.binding.bound_op import BoundOp
+from opreg_core.catalogue import Catalogue
+from opreg_core.declarations import Meta
 from opreg_core.targets import Factory, is_target
 
 _IMPORT = re.compile(rb"^[ \t]*(?:from[ \t]+(\w+)|import[ \t]+([\w., \t]+))", re.MULTILINE)
-_STARTED = time.time()
 
 
 def digest(facts: Iterable[object]) -> str:
     return hashlib.sha256("\n".join(sorted(map(str, facts))).encode(errors="replace")).hexdigest()[:16]
 
 
-def code_facts(targets: Iterable[object]) -> list[str]:
+def facts(catalogue: Catalogue, ops: Mapping[str, BoundOp], started: float) -> list[str]:
+    """All that a cached graph depends on, beyond what torch knows. No plugin's code was read before `started`."""
+    code: list[object] = [owned.declaration.target for owned in catalogue.declared(Meta)]
+    found = [f"{owned.declaration.op} {owned.declaration.device}" for owned in catalogue.declared(Meta)]
+    for entry in catalogue.entries.values():
+        op = entry.op
+        fields = (
+            op.writes,
+            op.returns,
+            op.saves,
+            op.non_differentiable,
+            op.tags,
+            op.autocast,
+            op.traceable,
+        )
+        found.append(f"{op.schema} {fields} {entry.plugin.version}")
+        code.append((entry.name, op.backward, op.rules, entry.meta and entry.meta.declaration.target))
+        if op.traceable and entry.portable:
+            code.append((entry.name, entry.portable.declaration.target))
+    for name, bound in ops.items():
+        if bound.entry.op.traceable:
+            devices = {None, *(owned.declaration.device for owned in bound.entry.kernels)}
+            devices |= {bound.standing.vendor.device} if bound.standing else set()
+            found += [f"{name} {device} {bound.inlines_on(device)}" for device in devices]
+    return found + _code_facts(code, started)
+
+
+def _code_facts(targets: Iterable[object], started: float) -> list[str]:
     """Text that changes with the code behind these targets, whether or not they have been imported."""
     packages, seen = {"opreg_core"}, set[int]()
     facts = [" ".join(_describe(target, packages, seen)) for target in targets]
     todo = list(packages)
     while todo:
-        source, imported = _read(todo.pop())
+        source, imported = _read(todo.pop(), started)
         facts.append(source)
         todo += imported - packages
         packages |= imported
@@ -85,14 +114,14 @@ def _references(function: FunctionType, *, follow: bool) -> Iterator[object]:
 
 
 @cache
-def _read(package: str) -> tuple[str, set[str]]:
+def _read(package: str, started: float) -> tuple[str, set[str]]:
     """A digest of a package's source, and the other packages under development that it imports."""
     content, imported = hashlib.sha256(), set[str]()
     for path in _files(package):
         with suppress(OSError):
             source = path.read_bytes()
             # This process may be running what was there before, and must not cache that under the new key.
-            content.update(source + (os.urandom(8) if _STARTED < path.stat().st_mtime < time.time() else b""))
+            content.update(source + (os.urandom(8) if started < path.stat().st_mtime < time.time() else b""))
             for module, modules in _IMPORT.findall(source):
                 imported.update(re.findall(r"(?:^|,)\s*(\w+)", (module or modules).decode()))
     return content.hexdigest(), set(filter(_is_editable, imported))

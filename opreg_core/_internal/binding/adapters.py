@@ -6,25 +6,15 @@ from collections.abc import Callable, Sequence
 from types import SimpleNamespace
 from typing import Any
 
+from opreg_core._internal.binding._torch import schema_defaults
+from opreg_core.authoring.checks import described
 from opreg_core.errors import ArgumentError, PluginError
 from opreg_core.schema import parse, python_name
-from opreg_core.targets import Factory, Target, resolve, target_name
+from opreg_core.targets import Target, resolve
 
 
-class Adapted(Factory):
-    def __init__(self, target: Target, schema: str, refused: Sequence[str], bundled: bool) -> None:
-        super().__init__(_adapt, target, schema, refused, bundled)
-        self._target = target
-
-    def __repr__(self) -> str:
-        return target_name(self._target)
-
-
-def _adapt(target: Target, text: str, refused: Sequence[str], bundled: bool) -> Callable[..., Any]:
+def adapt(target: Target, text: str, refused: Sequence[str], bundled: bool) -> Callable[..., Any]:
     """The adapter is compiled from source, because Python binds arguments far sooner than a loop can."""
-    from opreg_core._internal.binding.lookup import schema_defaults
-    from opreg_core.authoring.checks import described
-
     schema, defaults = parse(text), schema_defaults(text)
     if unknown := [name for name in refused if name not in defaults]:
         raise PluginError(f"{schema.name} cannot refuse {unknown[0]!r}, which is no argument with a default")

@@ -1,0 +1,80 @@
+"""Kernels that need a package, and kernels for ops that no plugin owns."""
+
+import pytest
+import torch
+from torch.nn import functional
+
+import opreg
+from opreg_core import Kernel
+from support.plugins import whole_op
+
+needs_new_torch = pytest.mark.skipif(not hasattr(torch.library, "get_kernel"), reason="needs torch 2.9")
+
+
+@pytest.mark.parametrize("module", ["absent_package", "json.absent", "absent_package.inner"])
+def test_a_provider_without_its_package_steps_aside(register, ns, module):
+    fast = Kernel(
+        f"{ns}::f", f"{module}:f", provider="fast", priority=1, requires=["xml.dom.minidom", module]
+    )
+    register(*whole_op(f"{ns}::f(Tensor x) -> Tensor", torch.neg), fast)
+    assert opreg.get_op(f"{ns}::f")(torch.ones(1)) == -1
+    assert opreg.explain(f"{ns}::f").rejected[0].reason == f"it requires {module}, which is not installed"
+
+
+@needs_new_torch
+def test_a_kernel_for_torchs_op_runs_only_while_preferred(register):
+    sizes, x = [], torch.linspace(-1, 1, 8, requires_grad=True)
+
+    def silu(x):
+        sizes.append(len(x))
+        return functional.silu(x)
+
+    handle = register(
+        Kernel("aten::silu", silu, provider="mine", device="cpu", supports=lambda x: len(x) == 8)
+    )
+    wanted = torch.autograd.grad(functional.silu(x).sum(), x)
+    assert not sizes and opreg.explain("aten::silu").provider == "original"
+    with opreg.prefer("mine"):
+        assert opreg.explain("aten::silu").provider == "mine"
+        torch.testing.assert_close(torch.autograd.grad(functional.silu(x).sum(), x), wanted)
+        torch.testing.assert_close(functional.silu(x[:3]), x[:3] * x[:3].sigmoid())
+        handle.undo()
+        functional.silu(x)
+    assert sizes == [8]
+
+
+@needs_new_torch
+def test_a_composite_keeps_its_gradient(register):
+    calls, x, w = [], torch.ones(2, 3, requires_grad=True), torch.ones(4, 3)
+    register(Kernel("aten::linear", lambda x, w, bias=None: calls.append(1) or x @ w.T, provider="mine"))
+    with opreg.prefer("mine"):
+        functional.linear(x, w).sum().backward()
+        assert x.grad.unique().tolist() == [4] and not calls
+        for mode in (torch.no_grad, torch.inference_mode):
+            with mode():
+                assert functional.linear(x, w).unique().tolist() == [3]
+    assert len(calls) == 2
+
+
+@needs_new_torch
+def test_a_declined_call_keeps_its_python_number(register):
+    register(
+        Kernel("aten::mul.Tensor", torch.add, provider="mine", device="cpu", supports=lambda *args: False)
+    )
+    with opreg.prefer("mine"):
+        product = torch.ones(1, dtype=torch.float16) * 2.5
+        assert (product.item(), product.dtype) == (2.5, torch.float16)
+        assert (torch.tensor(2, dtype=torch.int8) * 3).dtype == torch.int8
+
+
+@needs_new_torch
+@pytest.mark.filterwarnings("error::opreg.OpregWarning")
+def test_a_kernel_for_someones_custom_op(register, ns):
+    def negate(x: torch.Tensor) -> torch.Tensor:
+        return -x
+
+    theirs = torch.library.custom_op(f"{ns}::negate", negate, mutates_args=(), device_types="cpu")
+    register(Kernel(f"{ns}::negate", torch.zeros_like, provider="mine", supports=lambda x: x.dim() == 1))
+    with opreg.prefer("mine"):
+        assert (theirs(torch.ones(1)), theirs(torch.ones(()))) == (0, -1)
+    assert theirs(torch.ones(1)) == -1
