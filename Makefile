@@ -36,8 +36,7 @@ bench: install
 
 docs: install
 	$(BIN)/python docs/generate_op_reference.py
-	$(BIN)/python -m opreg_core.authoring opreg_atb opreg_npu
-	$(BIN)/python -m opreg_catlass.functions
+	$(BIN)/python -m opreg_core.authoring opreg_atb opreg_catlass opreg_npu
 
 dist: install
 	$(PIP) wheel --no-deps --no-build-isolation --wheel-dir dist . $(addprefix ./,$(PLUGINS))

@@ -9,7 +9,7 @@ import torch
 from harness import Figure, time_ratio
 
 import opreg_catlass as catlass
-from opreg_catlass.samples.mx import MxDraws
+from opreg_catlass.mx.samples import MxDraws
 
 SIZE = 1024
 CUBE = (SIZE, SIZE, SIZE)

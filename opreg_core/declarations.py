@@ -157,6 +157,9 @@ class Vendor:
         imported by someone else.
     cure: what to do about an absent library, or a failure that no `Cure` matches.
     mirror: a package of the plugin that has `module`'s names and signatures, and so can stand in for it.
+    guard: for kernels that trust their arguments. `guard(op, overload)` gets an `Op` and torch's overload,
+        and returns the function that the package's Python functions reach on `device` instead. It is the
+        kernel of a twin in `torch.ops.NAMESPACE_guarded`, so it also runs in compiled and exported code.
     """
 
     namespace: str
@@ -168,6 +171,7 @@ class Vendor:
     provider: str = "vendor"
     priority: int = 0
     mirror: str | None = None
+    guard: Target | None = None
 
 
 @dataclass(frozen=True)

@@ -86,6 +86,12 @@ def namespace_of(name: str) -> str:
     return name.partition("::")[0]
 
 
+def guarded_name(name: str) -> str:
+    """A namespace, an op's name or a schema, moved to where a vendor's guarded twins are."""
+    namespace, colons, rest = name.partition("::")
+    return f"{namespace}_guarded{colons}{rest}"
+
+
 def argument_at(arguments: Mapping[str, Any], alias: str) -> Any:
     """The argument that an entry of `Op.returns` names: "x", or "out[1]" for an item of a list."""
     name, _, index = alias.partition("[")

@@ -113,6 +113,9 @@ def vendor_is_loaded(namespace: str) -> bool:
     return _binder().vendor_is_loaded(namespace)
 
 
+vars(vendor_is_loaded)["_dynamo_marked_constant"] = True
+
+
 def has_other_schema(name: str) -> bool:
     """Whether the vendor's installed library gives an op other arguments or defaults than its plugin does."""
     return _binder().has_other_schema(name)

@@ -234,7 +234,7 @@ class Registry:
             from opreg_core._internal.binding.vendors import Rebind
 
             self.binder = self.binder or Binder(Rebind(self._lock, self.refresh))
-            self.catalogue = Catalogue(self._plugins, self.binder.is_foreign)
+            self.catalogue = Catalogue(self.binder.guards.beside(self._plugins), self.binder.is_foreign)
             self.binder.sync(self.catalogue, self.preferred)
         except PluginFault as fault:
             return fault

@@ -12,7 +12,7 @@ from typing import Any, Literal
 from opreg_core.declarations import Kernel, Meta, Op
 from opreg_core.errors import PluginError
 from opreg_core.import_hooks import is_installed
-from opreg_core.schema import overload_name
+from opreg_core.schema import Schema, Slot, overload_name, parse
 from opreg_core.targets import Factory, Target, target_name
 
 
@@ -22,14 +22,21 @@ class Family:
     A function is named as "name", in the package's `kernels` module (`samples` for samples), as
     ".module:name" for another of its modules, or by any other target. `shared` holds `Op` fields for
     every op; shared `limits` come before an op's own.
+
+    `numbered` is for ops whose schemas a C++ library infers, with arguments `_0`, `_1`... and no defaults.
+    Each is declared with the names and defaults of its Python function, and the real schema is derived.
     """
 
-    def __init__(self, namespace: str, package: str, **shared: Any) -> None:
+    def __init__(self, namespace: str, package: str, *, numbered: bool = False, **shared: Any) -> None:
         self.namespace = namespace
         self.package = package
         self.ops: list[Op] = []
         self.kernels: list[Kernel] = []
         self.metas: list[Meta] = []
+        # By overload: the signatures behind numbered schemas, and the wrappers.
+        self.signatures: dict[str, Schema] = {}
+        self.wrappers: dict[str, str] = {}
+        self._numbered = numbered
         self._shared = shared
 
     def op(
@@ -44,6 +51,7 @@ class Family:
         rules: Target | None = None,
         refuses: str | Sequence[str] = (),
         bundled: bool = False,
+        wrapper: str | None = None,
         **fields: Any,
     ) -> Op:
         """Declare one overload. The schema may leave the namespace out, and `fields` are those of `Op`.
@@ -54,6 +62,8 @@ class Family:
         refuses: arguments that the portable kernel does not implement. A call must leave them at their
             defaults, and neither the kernel nor the meta gets them.
         bundled: the kernel and the meta take one object, which has each argument as an attribute.
+        wrapper: for a Python function that does more than pass its arguments on. It is `wrapper(op, ...)`,
+            where the rest is the public signature and `op` is the plain function. Dynamo traces it.
 
         The kernel and the meta get every argument, so they need not repeat the schema's defaults.
         """
@@ -73,6 +83,11 @@ class Family:
             doc = f"{cleandoc(doc)}\n\nThe portable kernel does not implement: {', '.join(refused)}."
         if self._shared.get("limits") and fields.get("limits") is not None:
             fields["limits"] = (*self._shared["limits"], *fields["limits"])
+        if wrapper is not None:
+            self.wrappers[name] = str(self.target(wrapper))
+        if self._numbered:
+            named = self.signatures[name] = parse(schema)
+            schema, fields = str(_numbered_schema(named)), _by_number(named, fields)
         op = Op(
             schema,
             doc=doc,
@@ -83,9 +98,9 @@ class Family:
         )
 
         def adapted(target: Target) -> Target:
-            return (
-                _Adapted(target, schema, refused, bundled) if bundled or refused or "=" in schema else target
-            )
+            if bundled or refused or "=" in schema:
+                return _Adapted(target, str(self.signatures.get(name, schema)), refused, bundled)
+            return target
 
         if meta is ...:
             meta = None if op.traceable else f"{stem}_meta"
@@ -119,6 +134,27 @@ class _Adapted(Factory):
 
     def __repr__(self) -> str:
         return target_name(self._target)
+
+
+def _numbered_schema(named: Schema) -> Schema:
+    """The schema that torch infers from a C++ function: `_0`, `_1`... and no defaults."""
+    arguments, results = (
+        tuple(Slot(slot.type, f"_{place}") for place, slot in enumerate(slots))
+        for slots in (named.arguments, named.results)
+    )
+    return Schema(named.name, arguments, results)
+
+
+def _by_number(named: Schema, fields: dict[str, Any]) -> dict[str, Any]:
+    """`Op` fields that name arguments, for the numbered schema. Validation reports an unknown name."""
+    numbers = {slot.name: f"_{place}" for place, slot in enumerate(named.arguments)}
+
+    def number(name: str | None) -> str | None:
+        argument, bracket, index = (name or "").partition("[")
+        return name and numbers.get(argument, argument) + bracket + index
+
+    naming = [key for key in ("writes", "returns", "host_args") if isinstance(fields.get(key), list | tuple)]
+    return fields | {key: tuple(map(number, fields[key])) for key in naming} | {"arg_names": tuple(numbers)}
 
 
 def _if_written(meta: str) -> Callable[..., Any]:

@@ -17,9 +17,10 @@ from itertools import combinations
 from typing import Any
 
 from opreg_core.authoring.annotations import parameter_of, returns_of
-from opreg_core.declarations import Op
-from opreg_core.errors import OpregError
-from opreg_core.schema import Schema, Slot, packet_name, parse, python_name
+from opreg_core.authoring.signatures import numbered_function, wrapped_function
+from opreg_core.declarations import Op, Vendor
+from opreg_core.errors import OpregError, PluginError
+from opreg_core.schema import Schema, Slot, guarded_name, namespace_of, packet_name, parse, python_name
 from opreg_core.surface import Function, Parameter, Surface
 
 _IMPORTS = """
@@ -29,42 +30,69 @@ from typing import Any, overload
 import torch
 from torch import Tensor
 """
-_BODY_IMPORTS = f"{_IMPORTS}\nfrom {__name__} import no_overload\n"
+_BODY_IMPORTS = f"{_IMPORTS}\nfrom {__package__} import calling\nfrom {__name__} import no_overload\n"
 
 
 class Functions(Surface):
     """A function for each op of the families that `PACKAGE.plugin` declares.
 
     An op's overloads become one function. The arguments that only some overloads have are optional there,
-    and the ones that a caller gives pick the overload.
+    and the ones that a caller gives pick the overload. Where the plugin's `Vendor` has a guard, calls on its
+    device go to the guarded ops.
+
+    imports: further import statements, for the names in wrappers' signatures.
+    extras: the stub's lines for whatever else the package offers, those names included.
     """
 
-    def __init__(self, package: str) -> None:
-        super().__init__(package, self._each, imports=_BODY_IMPORTS)
+    def __init__(self, package: str, *, imports: str = "", extras: str = "") -> None:
+        super().__init__(package, self._each, imports=_BODY_IMPORTS + imports)
+        self._extras = extras
+        # The ops whose functions cannot be replaced by torch's own object.
+        self._indirect: set[str] = set()
 
     def stub(self, preamble: str | None = None) -> str:
-        text = super().stub(_IMPORTS if preamble is None else preamble)
+        text = super().stub(_IMPORTS + self._extras if preamble is None else preamble)
         return _without_unused_imports(text)
 
     def _each(self) -> Iterator[Function]:
+        plugin = import_module(f"{self._package}.plugin")
+        guarded = {one.namespace: one for one in getattr(plugin, "opreg_vendors", tuple)() if one.guard}
         packets: dict[str, list[Op]] = {}
-        for family in import_module(f"{self._package}.plugin").opreg_families():
+        signatures: dict[str, Schema] = {}
+        wrappers: dict[str, str] = {}
+        for family in plugin.opreg_families():
+            signatures |= family.signatures
+            wrappers |= {packet_name(name): wrapper for name, wrapper in family.wrappers.items()}
             for op in family.ops:
                 packets.setdefault(packet_name(op.name), []).append(op)
-        return map(function_of, packets.values())
+        for packet, ops in packets.items():
+            vendor, named = guarded.get(namespace_of(packet)), signatures.get(ops[0].name)
+            function = _numbered(ops, named, vendor) if named else function_of(ops, vendor)
+            if vendor or named or packet in wrappers:
+                self._indirect.add(packet)
+            yield wrapped_function(function, wrappers[packet]) if packet in wrappers else function
 
     def _build(self, function: Function) -> Callable[..., Any]:
         from opreg_core import services
 
         # A vendor's older release has fewer arguments or other defaults, which only its own op knows.
-        if function.op is not None and services.has_other_schema(function.op):
+        if function.op and function.op not in self._indirect and services.has_other_schema(function.op):
             op: Callable[..., Any] = services.get_op(function.op)
             return op
         return super()._build(function)
 
 
-def function_of(ops: Sequence[Op]) -> Function:
-    """The function for all the overloads of one op."""
+def _numbered(ops: Sequence[Op], named: Schema, guarded: Vendor | None) -> Function:
+    packet = packet_name(named.name)
+    if len(ops) > 1:
+        raise PluginError(f"{packet} has a numbered schema, so its function cannot choose among overloads.")
+    name = ops[0].python_name or packet.partition("::")[2]
+    overload = _overload(named, guarded, _has_only_backward(ops))
+    return numbered_function(name, named, overload)._replace(doc=ops[0].doc, op=packet)
+
+
+def function_of(ops: Sequence[Op], guarded: Vendor | None = None) -> Function:
+    """The function for all the overloads of one op. `guarded` is its vendor, if that has a guard."""
     packet = packet_name(ops[0].name)
     name = ops[0].python_name or packet.partition("::")[2]
     schemas = sorted((parse(op.schema) for op in ops), key=lambda schema: len(schema.arguments))
@@ -76,19 +104,21 @@ def function_of(ops: Sequence[Op]) -> Function:
     lists = [python_name(slot.name) for slot in slots.values() if slot.type.startswith("SymInt[]")]
     body = "".join(f"if isinstance({one}, Tensor):\n    {one} = {one}.tolist()\n" for one in lists)
     if len(schemas) == 1:
-        return overloads[0]._replace(body=body + _call(schemas[0]), doc=doc, op=packet)
+        return overloads[0]._replace(
+            body=body + _call(schemas[0], guarded, _has_only_backward(ops)), doc=doc, op=packet
+        )
 
     returns = " | ".join(dict.fromkeys(overload.returns for overload in overloads))
     overloads[1:] = [overload._replace(doc=doc.partition("\n")[0]) for overload in overloads[1:]]
     if not _names_decide(schemas):
         anything = [Parameter("*args", "Any"), Parameter("**kwargs", "Any")]
-        body = f"return torch.ops.{packet.replace('::', '.')}(*args, **kwargs)"
+        body = f"return {_packet(packet, guarded, '*args, *kwargs.values()')}(*args, **kwargs)"
         return Function(name, anything, returns, body, doc, overloads, packet)
     optional = [name for name in slots if not all(name in _names(schema) for schema in schemas)]
     ordered = sorted(slots.values(), key=lambda slot: slot.keyword_only)
     parameters = [parameter_of(slot, optional=slot.name in optional) for slot in ordered]
     return Function(
-        name, parameters, returns, body + _choice(packet, schemas, optional), doc, overloads, packet
+        name, parameters, returns, body + _choice(packet, schemas, optional, guarded), doc, overloads, packet
     )
 
 
@@ -115,7 +145,7 @@ def _names_decide(schemas: Sequence[Schema]) -> bool:
     return all(fit(one, other) for one, other in combinations(schemas, 2))
 
 
-def _choice(op: str, schemas: Sequence[Schema], optional: Sequence[str]) -> str:
+def _choice(op: str, schemas: Sequence[Schema], optional: Sequence[str], guarded: Vendor | None) -> str:
     """Source that calls the overload which takes exactly the `optional` arguments that were given."""
     source, ways = "", []
     for schema in schemas:
@@ -123,23 +153,41 @@ def _choice(op: str, schemas: Sequence[Schema], optional: Sequence[str]) -> str:
         needed = [slot.name for slot in own if slot.default is None and not slot.type.endswith("?")]
         tests = [f"{python_name(name)} is not None" for name in needed]
         tests += [f"{python_name(other)} is None" for other in optional if other not in _names(schema)]
-        source += f"if {' and '.join(tests)}:\n    {_call(schema)}\n"
+        source += f"if {' and '.join(tests)}:\n    {_call(schema, guarded)}\n"
         ways.append(", ".join(slot.name if slot.name in needed else f"[{slot.name}]" for slot in own))
     listed = " or ".join(f"({way})" for way in ways if way)
     given = ", ".join(f"{other}={other}" for other in map(python_name, optional))
     return f"{source}raise no_overload({op!r}, {listed!r}, {given})"
 
 
-def _call(schema: Schema) -> str:
-    packet, _, overload = schema.name.partition(".")
+def _has_only_backward(ops: Sequence[Op]) -> bool:
+    """Whether autograd's kernel does nothing but record. A traceable op's also inlines it."""
+    return all(op.backward and not op.traceable for op in ops)
+
+
+def _call(schema: Schema, guarded: Vendor | None, sparing: bool = False) -> str:
     passed = (f"{slot.name}=" * slot.keyword_only + python_name(slot.name) for slot in schema.arguments)
-    op = f"torch.ops.{packet.replace('::', '.')}"
+    return f"return {_overload(schema, guarded, sparing)}({', '.join(passed)})"
+
+
+def _overload(schema: Schema, guarded: Vendor | None, sparing: bool) -> str:
+    packet, _, overload = schema.name.partition(".")
+    tensors = ", ".join(python_name(slot.name) for slot in schema.arguments if "Tensor" in slot.type)
+    op = _packet(packet, guarded, tensors)
     op = (
         f"getattr({op}, {overload!r})"
         if python_name(overload) != overload
         else f"{op}.{overload or 'default'}"
     )
-    return f"return {op}({', '.join(passed)})"
+    return f"calling.sparing_autograd({op})" if sparing else op
+
+
+def _packet(packet: str, guarded: Vendor | None, tensors: str) -> str:
+    namespace, _, name = packet.partition("::")
+    if guarded is None:
+        return f"torch.ops.{namespace}.{name}"
+    test = f"calling.needs_guard({namespace!r}, {guarded.device!r}, {tensors})"
+    return f"(torch.ops.{guarded_name(namespace)} if {test} else torch.ops.{namespace}).{name}"
 
 
 def _names(schema: Schema) -> set[str]:

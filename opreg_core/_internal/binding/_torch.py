@@ -49,6 +49,7 @@ def _any_requires_grad(*args: Any, **kwargs: Any) -> bool:
 any_requires_grad: Callable[..., bool] = getattr(_C, "_any_requires_grad", _any_requires_grad)
 any_autocast_enabled: Callable[[], bool] = _C._is_any_autocast_enabled
 autocast_disabled = _C._DisableAutocast
+transforms_are_active: Callable[[], bool] = _C._are_functorch_transforms_active
 below_autograd = _C._AutoDispatchBelowAutograd
 extension_device_name: Callable[[], str] = _C._get_privateuse1_backend_name
 

@@ -13,6 +13,7 @@ from torch.library import Library
 from opreg_core._internal.binding import _torch, namespaces, repair
 from opreg_core._internal.binding.bound_op import BoundOp
 from opreg_core._internal.binding.extensions import Extensions
+from opreg_core._internal.binding.guards import Guards, guarded_namespaces
 from opreg_core._internal.binding.lookup import find_overload
 from opreg_core._internal.binding.vendors import Rebind, VendorGate
 from opreg_core._internal.plugins import Plugin, blaming
@@ -33,6 +34,7 @@ _STARTED = time.time()
 class Binder:
     def __init__(self, rebind: Rebind) -> None:
         self.ops: dict[str, BoundOp] = {}
+        self.guards = Guards()
         self._rebind = rebind
         self._catalogue = Catalogue()
         self._gates: dict[str, VendorGate] = {}
@@ -153,7 +155,7 @@ class Binder:
 
     def _listen(self) -> None:
         catalogue = self._catalogue
-        names = {namespace_of(name) for name in catalogue.packets}
+        names = {namespace_of(name) for name in catalogue.packets} | guarded_namespaces(catalogue)
         names |= set(map(repair.twin_namespace, names))
         failed = (plugin for plugin in catalogue.plugins if plugin.state == "failed")
         names |= {name for plugin in failed for name in plugin.namespaces() if name.isidentifier()}
@@ -169,6 +171,9 @@ class Binder:
     def _prepare(self, packet: str) -> Callable[[], None]:
         """Finish binding an op, or the one behind a repaired twin. Returns what needs torch's object."""
         with self._rebind.lock:
+            if self.guards.make(self._catalogue, namespace_of(packet)):
+                with _torch.outside_any_trace():
+                    self._rebind.run()
             if packet.startswith(repair.twin_namespace("")):
                 originals = (name for name in self.ops if repair.twin_name(name) == packet)
                 packet = packet_name(next(originals, packet))

@@ -13,19 +13,22 @@ from opreg_catlass.jit import clear_jit_cache as clear_jit_cache
 from opreg_catlass.jit import enable_mssanitizer as enable_mssanitizer
 from opreg_catlass.ops.ascend950_matmul_evg import EvgPostprocessMode as EvgPostprocessMode
 from opreg_catlass.vendor import get_npu_arch as get_npu_arch
-from opreg_core.surface import Surface
+from opreg_core.authoring.functions import Functions
 
-# What the functions' bodies and signatures may use, a wrapper's signature included.
-_IMPORTS = """
-from collections.abc import Sequence
+_EXTRAS = """
+from opreg_catlass import ops as ops
+from opreg_catlass.jit import clear_jit_cache as clear_jit_cache
+from opreg_catlass.jit import enable_mssanitizer as enable_mssanitizer
+from opreg_catlass.ops.ascend950_matmul_evg import EvgPostprocessMode as EvgPostprocessMode
+from opreg_catlass.vendor import get_npu_arch as get_npu_arch
 
-import torch
-from torch import Tensor
-
-from opreg_catlass.calls import call, call_differentiable, named_dtype, namespace_for
-from opreg_catlass.ops.ascend950_matmul_evg import EvgPostprocessMode
+__version__: str
+__catlass_version__: str | None
+__catlass_tag__: str | None
+__catlass_commit__: str | None
 """
-_function, _names = Surface(__name__, "opreg_catlass.functions:functions", imports=_IMPORTS).attributes_of(
+_surface = Functions(__name__, imports="from opreg_catlass import EvgPostprocessMode", extras=_EXTRAS)
+_function, _names = _surface.attributes_of(
     __name__, also=("EvgPostprocessMode", "clear_jit_cache", "enable_mssanitizer", "get_npu_arch", "ops")
 )
 

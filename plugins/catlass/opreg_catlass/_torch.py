@@ -2,20 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from typing import Any, TypeVar
-
-import torch
-
-F = TypeVar("F", bound=Callable[..., Any])
-
-_C: Any = torch._C
-
-below_autograd = _C._AutoDispatchBelowAutograd
-transforms_are_active: Callable[[], bool] = _C._are_functorch_transforms_active
+from torch import Tensor
 
 
-def constant_in_traces(function: F) -> F:
-    """`torch.compiler.assume_constant_result`, without importing Dynamo."""
-    vars(function)["_dynamo_marked_constant"] = True
-    return function
+def is_whole(tensor: Tensor) -> bool:
+    """Whether a tensor is all of its storage, and in the shape that the storage was made for."""
+    reshaped = tensor._base is not None and tensor._base.shape != tensor.shape
+    return tensor.is_contiguous() and tensor.nbytes == tensor.untyped_storage().nbytes() and not reshaped

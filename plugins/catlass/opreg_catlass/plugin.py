@@ -3,29 +3,26 @@
 from __future__ import annotations
 
 from opreg_ascend import checks, cures
-from opreg_catlass.declarations import ROWS
-from opreg_catlass.vendor import CURES, GUARD, VENDOR
-from opreg_core import Check, Cure, Kernel, Meta, Op, Vendor, hookimpl
+from opreg_catlass.attention.ops import family as attention
+from opreg_catlass.blas.ops import family as blas
+from opreg_catlass.conv.ops import family as conv
+from opreg_catlass.dense.ops import family as dense
+from opreg_catlass.fused.ops import family as fused
+from opreg_catlass.grouped.ops import family as grouped
+from opreg_catlass.mx.ops import family as mx
+from opreg_catlass.quantised.ops import family as quantised
+from opreg_catlass.vendor import CURES, VENDOR
+from opreg_core import Check, Cure, Family, Vendor, hookimpl
 
 
 @hookimpl
-def opreg_ops() -> list[Op]:
-    return [row.op() for row in ROWS.values()]
-
-
-@hookimpl
-def opreg_kernels() -> list[Kernel]:
-    return [Kernel(row.op_name, row.kernel, provider="portable") for row in ROWS.values()]
-
-
-@hookimpl
-def opreg_metas() -> list[Meta]:
-    return [Meta(row.op_name, row.meta) for row in ROWS.values()]
+def opreg_families() -> list[Family]:
+    return [dense, grouped, quantised, blas, attention, conv, mx, fused]
 
 
 @hookimpl
 def opreg_vendors() -> list[Vendor]:
-    return [VENDOR, GUARD]
+    return [VENDOR]
 
 
 @hookimpl

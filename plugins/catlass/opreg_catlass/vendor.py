@@ -37,14 +37,7 @@ VENDOR = Vendor(
     provider=PROVIDER,
     cure=_BUILD,
     mirror="opreg_catlass",
-)
-# The guard's ops are ours, but they too should be defined only when their namespace is first used.
-GUARD = Vendor(
-    "catlass_guarded",
-    module="opreg_catlass.guard",
-    load="opreg_catlass.guard:register",
-    device="npu",
-    cure="The guard's own kernel serves this op.",
+    guard="opreg_catlass.guard:guard",
 )
 
 CURES = (

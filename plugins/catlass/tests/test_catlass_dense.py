@@ -17,9 +17,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import opreg_catlass as catlass
-from opreg_catlass.declarations import dense
+from opreg_catlass.dense.ops import family
 
-PLAIN = [row.name for row in dense.ROWS if row.samples.endswith(":plain")]
+PLAIN = [op.python_name for op in family.ops if op.samples.endswith(":plain")]
 ACTIVATIONS = {
     "matmul_relu": lambda x: x.clamp(min=0),
     "matmul_silu": lambda x: x / (1 + (-x).exp()),

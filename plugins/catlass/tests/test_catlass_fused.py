@@ -17,7 +17,8 @@ from catlass_mx_reference import (
 )
 
 import opreg_catlass as catlass
-from opreg_catlass.kernels import fused_dequant, fused_quant
+from opreg_catlass.fused import dequant as fused_dequant
+from opreg_catlass.fused import kernels as fused_quant
 
 FLAGS = list(product((False, True), repeat=4))
 

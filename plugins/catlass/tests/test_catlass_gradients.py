@@ -123,3 +123,9 @@ def test_an_op_without_a_backward_says_so():
     out = catlass.gemm(normal(4, 5).requires_grad_(), normal(5, 6))
     with pytest.raises(NoBackwardError, match="gemm"):
         out.sum().backward()
+
+
+def test_a_call_without_grad_never_drops_a_tangent():
+    a = torch.ones(2, 2)
+    with torch.autograd.forward_ad.dual_level(), pytest.raises(RuntimeError, match=r"(?i)forward"):
+        catlass.basic_matmul(torch.autograd.forward_ad.make_dual(a, a), a, "float32")

@@ -19,7 +19,7 @@ from catlass_mx_reference import (
 )
 
 import opreg_catlass as catlass
-from opreg_catlass.kernels import mx_grouped
+from opreg_catlass.mx import grouped as mx_grouped
 from opreg_core.maths import mx_matmul
 
 FLAGS = list(product((False, True), repeat=2))

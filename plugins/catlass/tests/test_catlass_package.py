@@ -9,11 +9,11 @@ from types import SimpleNamespace
 
 import pytest
 import torch
+from catlass_declared import OPS, chip_for
 from catlass_matmul_reference import raises_for
 
 import opreg_catlass as catlass
-from opreg_catlass import functions, jit
-from opreg_catlass.declarations import ROWS
+from opreg_catlass import jit
 from opreg_core import services
 from opreg_core.targets import resolve
 from support.processes import run_python
@@ -22,13 +22,13 @@ A2, A5 = "Ascend910B4", "Ascend950PR_9599"
 
 
 def test_all_78_functions_are_in_both_modules():
-    assert len(ROWS) == len({row.op_name for row in ROWS.values()}) == 78
-    for name, row in ROWS.items():
+    assert len(OPS) == len({op.name for op in OPS.values()}) == 78
+    for name, op in OPS.items():
         function = getattr(catlass, name)
         assert function is getattr(catlass.ops, name) is pickle.loads(pickle.dumps(function))
-        assert inspect.getdoc(function).split() == row.doc.split()
+        assert inspect.getdoc(function).split() == op.doc.split()
     for module in (catlass, catlass.ops):
-        assert set(ROWS) <= set(module.__all__) <= set(dir(module))
+        assert set(OPS) <= set(module.__all__) <= set(dir(module))
         assert not hasattr(module, "basic_matmull")
 
 
@@ -77,7 +77,9 @@ def test_help_shows_the_parameters():
 
 
 def test_the_stub_for_editors_is_current():
-    assert Path(catlass.__file__).with_suffix(".pyi").read_text() == functions.stub(), "run `make docs`"
+    assert Path(catlass.__file__).with_suffix(".pyi").read_text() == catlass._surface.stub(), (
+        "run `make docs`"
+    )
 
 
 def test_a_function_also_has_the_helpers_of_the_vendors_module():
@@ -95,18 +97,18 @@ def test_a_function_also_has_the_helpers_of_the_vendors_module():
 
 def test_dtypes_by_name():
     a = torch.ones(2, 2)
-    assert [catlass.basic_matmul(a, a, name).dtype for name in ("Half", "BFLOAT16", "float")] == [
+    assert [catlass.basic_matmul(a, a, name).dtype for name in ("Half", "BFLOAT16", "torch.float")] == [
         torch.float16,
         torch.bfloat16,
         torch.float32,
     ]
-    for bad in ("bf16", "nn", "", None, 5):
+    for bad in ("bf16", "torch.", "nn", "", None, 5):
         with raises_for("basic_matmul", "outDType") as caught:
             catlass.basic_matmul(a, a, bad)
         assert isinstance(caught.value, ValueError)
 
 
-@pytest.mark.parametrize("name", ROWS)
+@pytest.mark.parametrize("name", OPS)
 def test_a_value_of_the_wrong_type_is_reported_under_its_python_name(name):
     function = getattr(catlass, name)
     parameters = inspect.signature(function).parameters
@@ -213,13 +215,15 @@ def test_clearing_the_cache_removes_only_kernels(monkeypatch, tmp_path):
     assert (tmp_path / "mine/empty").exists()
 
 
-@pytest.mark.parametrize("row", ROWS.values(), ids=lambda row: row.name)
-def test_the_first_sample_suits_one_architecture_only(row):
-    if row.needs and torch.__version__ < row.needs.version:
-        pytest.skip(f"this torch lacks {row.needs.feature}")
-    args = next(resolve(row.samples)()).args
-    is_950 = row.name.startswith(("ascend950_", "grouped_matmul_slice_m_gelu", "broadcast_matmul_perblock"))
-    accepted = [chip for chip in (A2, A5, "Ascend310P3") if not services.refusals(row.op_name, chip, args)]
+@pytest.mark.parametrize("op", OPS.values(), ids=lambda op: op.python_name)
+def test_the_first_sample_suits_one_architecture_only(op):
+    if op.needs and torch.__version__ < op.needs.version:
+        pytest.skip(f"this torch lacks {op.needs.feature}")
+    args = next(resolve(op.samples)()).args
+    is_950 = op.python_name.startswith(
+        ("ascend950_", "grouped_matmul_slice_m_gelu", "broadcast_matmul_perblock")
+    )
+    accepted = [chip for chip in (A2, A5, "Ascend310P3") if not services.refusals(op.name, chip, args)]
     assert accepted == [A5 if is_950 else A2]
 
 
@@ -247,7 +251,7 @@ def char(*shape):
         ),
         ("small_matmul", {"mat1": half(128 * 4, 8), "mat2": half(256 * 5, 8), "transB": True}, None),
         ("small_matmul", {"mat1": half(128 * 4 + 1, 8), "mat2": half(8, 256 * 5)}, "cube cores"),
-        ("splitk_matmul", {"outDType": torch.float32}, "outDType is float16"),
+        ("splitk_matmul", {"outDType": torch.float32}, "outDType must be float16"),
         ("matmul_bias", {"bias": torch.ones(7)}, "bias has outDType"),
         ("grouped_matmul_slice_m", {"transA": True}, "several groups"),
         ("ascend950_grouped_matmul_slice_m", {"transA": True, "transB": True}, None),
@@ -267,9 +271,9 @@ def char(*shape):
     ],
 )
 def test_limits(name, changes, text):
-    row = ROWS[name]
-    args = dict(zip(row.op().arg_names, next(resolve(row.samples)()).args, strict=True)) | changes
-    broken = services.refusals(row.op_name, A2 if row.arch == 2201 else A5, list(args.values()))
+    op = OPS[name]
+    args = dict(zip(op.arg_names, next(resolve(op.samples)()).args, strict=True)) | changes
+    broken = services.refusals(op.name, chip_for(op), list(args.values()))
     assert {text in limit.text for limit in broken} == ({True} if text else set())
 
 

@@ -2,14 +2,14 @@
 
 import pytest
 import torch
+from catlass_declared import OPS, chip_for
 from torch.utils._pytree import tree_leaves
 
 import opreg
-from opreg_catlass.declarations import ROWS
+from opreg_catlass.declaring import HABITS
 from opreg_core.services import refusals
 from opreg_core.targets import resolve
 
-CHIPS = {2201: "Ascend910B4", 3510: "Ascend950PR_9599"}
 MX_ATTENTION = "ascend950_fp8_mx_flash_attention_infer"
 PREFILL = "ascend950_flash_attention_chunk_prefill"
 ROUTING = "ascend950_fp8_mx_grouped_matmul_finalize_routing"
@@ -18,16 +18,16 @@ SWIGLU = "ascend950_fp8_mx_grouped_matmul_slice_m_swiglu_mx_quant"
 
 def first_sample(name, **changes):
     """The raw arguments. A change is a new value, or a function of the old one."""
-    row = ROWS[name]
-    sample = next(iter(resolve(row.samples)()))
-    call = {name: value for (_, name, _), value in zip(row.arguments(), sample.args, strict=True)}
+    op = OPS[name]
+    sample = next(iter(resolve(op.samples)()))
+    call = dict(zip(op.arg_names, sample.args, strict=True))
     call |= {name: change(call[name]) if callable(change) else change for name, change in changes.items()}
     return tuple(call.values())
 
 
 def broken(name, **changes):
-    row = ROWS[name]
-    return [limit.text for limit in refusals(row.op_name, CHIPS[row.arch], first_sample(name, **changes), {})]
+    op = OPS[name]
+    return [limit.text for limit in refusals(op.name, chip_for(op), first_sample(name, **changes), {})]
 
 
 def widened(table):
@@ -44,7 +44,7 @@ def widened(table):
         ("flash_attention_infer", {"query": torch.Tensor.float, "sparse_mode": 0}, "float16 or bfloat16"),
         ("flash_attention_infer", {"atten_mask": torch.empty(0)}, "(1024, 1024)"),
         ("flash_attention_infer", {"atten_mask": torch.neg}, "ones above its diagonal"),
-        ("flash_attention_infer", {"actual_seq_lengths": torch.Tensor.int}, "is int64"),
+        ("flash_attention_infer", {"actual_seq_lengths": torch.Tensor.int}, "must be int64"),
         ("ascend950_flash_attention_infer", {"actual_seq_lengths": torch.tensor([2, 4])}, "are equal"),
         ("ascend950_flash_attention_infer", {"atten_mask": widened}, "exactly as many columns"),
         (MX_ATTENTION, {"p_scale": torch.tensor([449.0])}, "at most 448"),
@@ -91,11 +91,11 @@ def ints(*values):
     ],
 )
 def test_the_vendor_gets_what_it_reads_and_its_junk_is_cleared(name, changes):
-    row, arguments = ROWS[name], first_sample(name, **changes)
-    portable = opreg.get_op(row.op_name)
+    op, arguments = OPS[name], first_sample(name, **changes)
+    portable = opreg.get_op(op.name)
 
     def vendor(*given):
-        assert refusals(row.op_name, CHIPS[row.arch], given, {}) == []
+        assert refusals(op.name, chip_for(op), given, {}) == []
         results = portable(*given)
         for result in tree_leaves(results):
             bits = result.view({1: torch.int8, 2: torch.int16, 4: torch.int32}[result.element_size()])
@@ -104,7 +104,7 @@ def test_the_vendor_gets_what_it_reads_and_its_junk_is_cleared(name, changes):
             bits.masked_fill_(unwritten, -1)
         return results
 
-    got, want = resolve(row.on_npu)(vendor, *arguments), portable(*arguments)
+    got, want = resolve(HABITS[op.name].on_npu)(vendor, *arguments), portable(*arguments)
     for ours, reference in zip(tree_leaves(got), tree_leaves(want), strict=True):
         assert torch.equal(ours.view(torch.uint8), reference.view(torch.uint8))
 
@@ -125,16 +125,16 @@ def test_the_vendor_gets_what_it_reads_and_its_junk_is_cleared(name, changes):
 )
 def test_bad_values_never_reach_the_vendor(name, argument, change):
     with pytest.raises(RuntimeError, match=f"{argument} must"):
-        resolve(ROWS[name].on_npu)(pytest.fail, *first_sample(name, **{argument: change}))
+        resolve(HABITS[OPS[name].name].on_npu)(pytest.fail, *first_sample(name, **{argument: change}))
 
 
-@pytest.mark.parametrize("name", [name for name, row in ROWS.items() if row.on_npu])
+@pytest.mark.parametrize("name", [name for name, op in OPS.items() if HABITS[op.name].on_npu])
 def test_no_sample_needs_the_guard(name):
     """`opreg verify` calls the raw op, so the guard must have nothing to convert or to clear."""
-    row = ROWS[name]
-    portable = opreg.get_op(row.op_name)
-    for sample in resolve(row.samples)():
-        if refusals(row.op_name, CHIPS[row.arch], sample.args, {}):
+    op = OPS[name]
+    portable = opreg.get_op(op.name)
+    for sample in resolve(op.samples)():
+        if refusals(op.name, chip_for(op), sample.args, {}):
             continue
 
         def vendor(*given, sample=sample):
@@ -146,5 +146,5 @@ def test_no_sample_needs_the_guard(name):
                 result.view(torch.uint8).fill_(1)
             return results
 
-        for result in tree_leaves(resolve(row.on_npu)(vendor, *sample.args)):
+        for result in tree_leaves(resolve(HABITS[op.name].on_npu)(vendor, *sample.args)):
             assert result.view(torch.uint8).all(), sample.name

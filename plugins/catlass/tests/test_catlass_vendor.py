@@ -112,7 +112,7 @@ def test_the_guard(package):
             check(catlass.small_matmul(wide, tall, "float32"), wide, tall)
         with expecting(1):
             check(catlass.small_matmul(wide[:, 1:], tall[1:], "float32"), wide[:, 1:], tall[1:])
-        with expecting(0, "formatA and formatB are False"):
+        with expecting(0, "formatA and formatB must be unset"):
             catlass.padding_matmul(npu(16, 16), npu(16, 16), "float32", formatB=True)
         with expecting(0, "no operand is empty"):
             check(catlass.basic_matmul(a[:, :0], b[:0], "float32"), a[:, :0], b[:0])
@@ -133,6 +133,125 @@ def test_the_guard(package):
         """,
     )
     assert result.stdout == ""
+
+
+def test_the_vendor_runs_on_the_operands_device_and_reads_only_flagged_tags(package):
+    run(
+        package,
+        """
+        bare_npu()
+        from contextlib import contextmanager
+        from unittest import mock
+        from opreg_ascend.formats import cast, is_nz
+        a, b = npu(32, 16), npu(16, 48)
+        catlass.basic_matmul(a, b, "float32")
+        import torch_catlass
+
+        selected = []
+
+        @contextmanager
+        def selecting(device):
+            before = torch_catlass.calls.value
+            yield
+            selected.append((device, torch_catlass.calls.value - before))
+
+        with mock.patch.object(torch.npu, "device", selecting):
+            catlass.basic_matmul(a, b, "float32")
+        assert selected == [(a.device, 1)]
+
+        # The simulator's storage is never rearranged, so what counts is the tags and flags that arrive.
+        from opreg_catlass.guard import guard
+        from catlass_declared import OPS
+
+        def arriving(name, *args):
+            seen = []
+            guard(OPS[name], lambda *given: seen.extend(given) or given[0])(*args)
+            return seen
+
+        half, tiled = a.half(), cast(b.half(), "FRACTAL_NZ")
+        for weight, flag, stays in [
+            (tiled, True, True),
+            (tiled, False, False),
+            (tiled[:, :32], True, False),
+            (cast(npu(32, 48).half(), 29)[:16], True, False),
+            (cast(npu(48, 16).half(), 29).view(16, 48), True, False),
+            (cast(npu(16, 5).half(), 29), True, False),
+            (cast(b, 29), True, False),
+        ]:
+            left = a.to(weight.dtype)
+            given = arriving("basic_matmul", left, weight, torch.float16, False, False, False, flag)
+            assert (given[1] is weight) == is_nz(given[1]) == given[6] == stays
+            assert torch.equal(given[1].cpu(), weight.cpu())
+        bias = cast(npu(48).half(), 29)
+        assert not is_nz(arriving("matmul_bias", half, b.half(), bias, torch.float16, *[False] * 4)[2])
+
+        for flag in (False, True):
+            x = cast(npu(32, 48), 29)
+            expected = x.cpu() + a.cpu() @ b.cpu()
+            with expecting(1):
+                assert catlass.matmul_add(a, cast(b, 29), x, "float32", formatB=flag) is x
+            assert_close(x.cpu(), expected)
+            assert is_nz(x)
+
+        # The portable kernel stands in: behind the guard, and behind the raw op.
+        with expecting(0, "formatA and formatB must be unset"):
+            got = catlass.padding_matmul(half, tiled, "float32", formatB=True)
+        check(got, half.float(), tiled.float())
+        with expecting(0, "has no kernel"):
+            for flag in (False, True):
+                got = torch.ops.catlass.streamk_matmul(half, tiled, torch.float32, False, False, False, flag)
+                check(got, half.float(), tiled.float())
+        """,
+    )
+
+
+def test_tags_under_the_simulator(package):
+    run(
+        package,
+        """
+        import opreg_sim
+        opreg_sim.enable()
+        from catlass_declared import OPS
+        from opreg_ascend.formats import cast
+        from opreg_core.maths import nz
+        from opreg_core.targets import resolve
+        a, b = npu(32, 16).half(), npu(16, 48).half()
+        tiled, by_hand = cast(b, "FRACTAL_NZ"), nz.encode(b, 16)
+
+        def raw(weight, flag):
+            return torch.ops.catlass.basic_matmul(a, weight, torch.float32, False, False, False, flag)
+
+        def function(a, weight, flag):
+            return catlass.basic_matmul(a, weight, "float32", formatB=flag)
+
+        for got in (raw(tiled, True), raw(by_hand, True), function(a, tiled, True), function(a, tiled, False)):
+            check(got, a.float(), b.float())
+        with pytest.raises(opreg_sim.LimitError, match="cast to FRACTAL_NZ"):
+            raw(tiled, False)
+        odd = npu(16, 5).half()
+        check(function(a, cast(odd, 29), True), a.float(), odd.float())
+
+        # One graph serves both kinds of weight, since a trace cannot see a tag.
+        compiled = torch.compile(function, backend="aot_eager", fullgraph=True)
+        grad = npu(32, 48)
+        of_a, of_b = (grad @ b.float().t()).half(), (a.float().t() @ grad).half()
+        for run in (function, compiled):
+            for weight, of_weight in ((tiled, of_b), (by_hand, nz.encode(of_b, 16))):
+                inputs = a.detach().requires_grad_(), weight.detach().requires_grad_()
+                got = torch.autograd.grad(run(*inputs, True), inputs, grad)
+                assert_close([one.cpu() for one in got], [of_a.cpu(), of_weight.cpu()])
+
+        # Keys that were cast, beside values that were tiled by hand.
+        from opreg_core import services
+        op = OPS["ascend950_flash_attention_chunk_prefill"]
+        args = list(list(resolve(op.samples)())[1].args)
+        expected = catlass.ascend950_flash_attention_chunk_prefill(*args)
+        args[1] = nz.decode(args[1], 16)
+        args = [one.to("npu") if isinstance(one, torch.Tensor) else one for one in args]
+        args[1] = cast(args[1], 29)
+        assert_close(services.kernel_function(op.name, "portable")(*args).cpu(), expected)
+        """,
+    )
 
 
 def test_the_guard_runs_in_compiled_code_even_at_first_use(package):
@@ -286,7 +405,7 @@ def test_under_the_simulator_limits_reach_the_simulator(package):
         with pytest.raises(opreg_sim.LimitError, match="architecture 3510"):
             catlass.ascend950_basic_matmul(a, b)
         assert catlass.get_npu_arch() == 2201 and catlass.__catlass_tag__ is None
-        assert "opreg_catlass.guard" not in sys.modules and "STUB_IMPORTS" not in os.environ
+        assert "STUB_IMPORTS" not in os.environ
         """,
         env={"OPREG_STRICT": "1"},
     )

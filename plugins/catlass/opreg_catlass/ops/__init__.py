@@ -30,11 +30,10 @@ HELPERS = {function: _make_way(function) for function in ("ascend950_matmul_evg"
 
 
 def __getattr__(name: str) -> Any:
-    from opreg_catlass.declarations import ROWS
-
+    functions = _package._surface.functions
     if name == "__all__":
-        return ["EvgPostprocessMode", *sorted(ROWS)]
-    return globals().setdefault(name, _forward(__name__, ROWS, name))
+        return ["EvgPostprocessMode", *functions]
+    return globals().setdefault(name, _forward(__name__, functions, name))
 
 
 def __dir__() -> list[str]:

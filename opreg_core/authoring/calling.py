@@ -1,0 +1,77 @@
+"""What a package's Python functions do on the way to their ops. Dynamo traces this."""
+
+from __future__ import annotations
+
+import re
+import reprlib
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from opreg_core._internal.binding import _torch
+from opreg_core.errors import ArgumentError
+from opreg_core.services import vendor_is_loaded
+
+
+def needs_guard(namespace: str, device: str, *values: object) -> bool:
+    """Whether a call with these tensors, or lists of them, may reach the vendor's kernel."""
+    for value in values:
+        if isinstance(value, Tensor):
+            if device == "cpu" if value.is_cpu else value.device.type == device:
+                return vendor_is_loaded(namespace)
+        elif isinstance(value, (list, tuple)) and needs_guard(namespace, device, *value):
+            return True
+    return False
+
+
+def sparing_autograd(op: Callable[..., Any]) -> Callable[..., Any]:
+    """An op with a backward enters Python twice a call. This skips autograd's turn where it has no work."""
+    return op if torch.compiler.is_compiling() else partial(_call_sparingly, op)
+
+
+def _call_sparingly(op: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    if (
+        # On a vendor's device, autograd's key may hold the only kernel.
+        not (args and type(args[0]) is Tensor and args[0].is_cpu)
+        or (torch.is_grad_enabled() and _torch.any_requires_grad(*args, **kwargs))
+        or _torch.forward_mode["_current_level"] >= 0
+        or _torch.transforms_are_active()
+    ):
+        return op(*args, **kwargs)
+    with _torch.below_autograd():
+        return op(*args, **kwargs)
+
+
+def named_dtype(function: str, argument: str, value: object) -> torch.dtype:
+    """A dtype, from itself or from its name in any letter case."""
+    found = getattr(torch, value.lower().removeprefix("torch."), None) if isinstance(value, str) else value
+    if not isinstance(found, torch.dtype):
+        expected = "be a torch.dtype or the name of one, such as 'bfloat16'"
+        raise ArgumentError(argument, expected, repr(value), function)
+    return found
+
+
+def expect_tensors(function: str, /, **tensors: object) -> None:
+    """torch would take None, and hand it to a kernel."""
+    for name, tensor in tensors.items():
+        if not (isinstance(tensor, Tensor) or hasattr(tensor, "__torch_function__")):
+            raise ArgumentError(name, "be a tensor", type(tensor).__name__, function)
+
+
+def call_numbered(function: str, names: Sequence[str], op: Callable[..., Any], *args: Any) -> Any:
+    """torch reports a value of the wrong type under its number, so put the name in its place."""
+    if torch.compiler.is_compiling():
+        return op(*args)
+    try:
+        return op(*args)
+    except RuntimeError as error:
+        found = re.match(r"\S+ Expected a value of type '(.+?)' for argument '_(\d+)'", str(error))
+        if found is None:
+            raise
+        place = int(found[2])
+        raise ArgumentError(
+            names[place], f"have type {found[1]}", reprlib.repr(args[place]), function
+        ) from None

@@ -1,0 +1,1 @@
+"""Floating-point matmuls: plain, with an activation or an addend, and batched."""

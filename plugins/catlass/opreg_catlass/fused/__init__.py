@@ -1,0 +1,1 @@
+"""Matmuls fused with a quantisation, a dequantisation or a choice of epilogues."""

@@ -1,0 +1,1 @@
+"""Grouped matmuls, in floats and in int8."""

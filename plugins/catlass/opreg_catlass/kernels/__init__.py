@@ -1,1 +1,0 @@
-"""Each family's portable kernels, and the metas that share their checks."""

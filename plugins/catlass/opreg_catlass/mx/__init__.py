@@ -1,0 +1,1 @@
+"""Matmuls of MX operands, dense and grouped."""

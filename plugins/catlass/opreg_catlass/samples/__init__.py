@@ -1,1 +1,0 @@
-"""Each family's sample calls."""
