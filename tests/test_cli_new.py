@@ -54,7 +54,7 @@ def test_a_name_is_never_read_as_a_placeholder():
         ("core", "opreg uses"),
         ("aten", "torch uses"),
         ("Torch", "between them.\n"),
-        ("npu", "the backend of that device"),
+        ("npu", "'npu' cannot name a plugin"),
         ("atb", "the installed plugin 'atb'"),
     ],
 )

@@ -8,7 +8,12 @@ import pytest
 from support.processes import run_python
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md")), *sorted(ROOT.glob("plugins/*/README.md"))]
+PAGES = [
+    ROOT / "README.md",
+    ROOT / "CONTRIBUTING.md",
+    *sorted(ROOT.glob("docs/**/*.md")),
+    *sorted(ROOT.glob("plugins/*/README.md")),
+]
 # These are whole projects or conftest files, which tests of their own run.
 RUN_ELSEWHERE = ("docs/writing-a-plugin.md", "docs/simulator.md")
 

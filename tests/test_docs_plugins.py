@@ -14,7 +14,7 @@ from opreg_core.cli.verify import verify
 from opreg_core.verification.compare import DEFAULT_RTOL
 from opreg_core.verification.plan import CHECKS, FEW_OVERLOADS
 from support.command import spawn
-from support.processes import run
+from support.processes import run, run_python
 
 DOCS = Path(__file__).parents[1] / "docs"
 
@@ -62,8 +62,8 @@ def test_the_tutorial_runs(tmp_path):
     blocks = re.findall(r"^```(\w+)\n(.*?)^```", page("writing-a-plugin.md"), re.MULTILINE | re.DOTALL)
     project, site = tmp_path / "project", tmp_path / "site"
     for language, code in blocks:
-        if language in ("python", "toml"):
-            path = project / code.partition("\n")[0].removeprefix("# ")
+        if language in ("python", "toml", "cpp"):
+            path = project / re.match(r"(?:#|//) ([\w/.]+)", code)[1]
             path.parent.mkdir(parents=True, exist_ok=True)
             path.write_text(code)
     offline = ["--no-index", "--no-deps", "--no-build-isolation"]
@@ -71,5 +71,27 @@ def test_the_tutorial_runs(tmp_path):
 
     assert "root mean square" in spawn("show", "rms_norm", path=[site]).stdout
     assert "3 passed" in run([sys.executable, "-m", "pytest", "tests"], path=[site], cwd=project).stdout
-    printed = run([sys.executable, "try_it.py"], path=[site], cwd=project).stdout
-    assert re.fullmatch(re.escape(dict(blocks)["text"]).replace(re.escape("..."), ".*"), printed), printed
+    run(dict(blocks)["cpp"].partition("\n")[0].partition(": ")[2].split(), cwd=project)
+    like_for_like = """
+        import opreg, torch, opaque.plugin, with_custom_op
+        exec(open("try_it.py").read())
+        opreg.register_plugin(opaque.plugin)
+        weight.requires_grad_()
+        ops = (torch.ops.norm, torch.ops.opaque, torch.ops.plain)
+        found = [torch.autograd.grad(ns.rms_norm(x, weight)[0].sin().sum(), (x, weight)) for ns in ops]
+        torch.testing.assert_close(found[1:], found[:1] * 2)
+    """
+    assert run_python(like_for_like, path=[site], cwd=project).stdout == dict(blocks)["text"]
+
+    def lines(*names):
+        text = "".join((project / name).read_text() for name in names)
+        return len(re.findall(r"^(?!#|import |from |$)", text, re.MULTILINE))
+
+    theirs = lines("with_custom_op.py")
+    ours = [lines(f"{package}/plugin.py", f"{package}/kernels.py") for package in ("opaque", "opreg_norm")]
+    assert max(ours) <= theirs and f"| {theirs} | {ours[0]} | {ours[1]} |" in page("writing-a-plugin.md")
+
+
+def test_the_public_modules_are_those_that_the_linter_allows():
+    allowed = re.findall(r'"\*\* -> ([\w.*]+)"', (DOCS.parent / "pyproject.toml").read_text("utf-8"))
+    assert re.findall(r"^\| `([\w.*]+)` \|", page("api.md"), re.MULTILINE) == allowed

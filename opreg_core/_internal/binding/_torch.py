@@ -211,7 +211,7 @@ def is_plain(tensor: torch.Tensor) -> bool:
 
 def flop_tables() -> list[dict[Any, Any]]:
     """The formulas of each running `FlopCounterMode`, which copied them when it was made."""
-    counters = (getattr(mode, "counter", None) for mode in _get_current_dispatch_mode_stack())
+    counters: Iterator[Any] = (getattr(mode, "counter", None) for mode in _get_current_dispatch_mode_stack())
     return [counter.flop_registry for counter in counters if hasattr(counter, "flop_registry")]
 
 

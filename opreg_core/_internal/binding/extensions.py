@@ -45,7 +45,7 @@ class Extensions:
             owners = [plugin for plugin, _ in own.values()]
             wanted[name, tuple(zip(own, owners, strict=True)), bound] = (
                 owners[-1] if owners else overruled[name].entry.plugin,
-                partial(bind_shape_rules, name, own, bound and partial(_meta_elsewhere, bound)),
+                partial(bind_shape_rules, name, own, partial(_meta_elsewhere, bound) if bound else None),
             )
 
         for key in self.bound.keys() - wanted.keys():

@@ -147,6 +147,5 @@ def _places(package: str) -> list[Path]:
         return []
     if spec is None:
         return []
-    return [
-        Path(place) for place in spec.submodule_search_locations or [spec.origin] * spec.has_location if place
-    ]
+    single = [str(spec.origin)] if spec.has_location else []
+    return list(map(Path, spec.submodule_search_locations or single))

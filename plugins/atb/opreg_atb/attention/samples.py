@@ -27,7 +27,7 @@ _CHUNKS, _CHUNK_CONTEXTS = [6, 1, 9], [23, 40, 9]
 _NEW_TOKENS, _PREFIXED_LENGTHS = [5, 9], [133, 9]
 
 
-def _sample(name: str, dtype: torch.dtype, *args: Any, tiled: Sequence[str] = (), **kwargs: Any) -> Sample:
+def _sample(name: str, dtype: torch.dtype, *args: Any, tiled: Any = (), **kwargs: Any) -> Sample:
     label = f"{name}, {str(dtype).removeprefix('torch.')}"
     tolerance = _TOLERANCES[dtype]
     return Sample(args, kwargs, name=label, rtol=tolerance, atol=tolerance, formats=in_nz(*tiled))
