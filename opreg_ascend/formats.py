@@ -86,3 +86,10 @@ def cast(tensor: Tensor, format: int | str) -> Tensor:
             "First set torch.npu.config.allow_internal_format = True."
         )
     return copy
+
+
+def keep_nz(source: Tensor, result: Tensor) -> Tensor:
+    """For kernels: pass a simulated operand's FRACTAL_NZ tag on to a new result."""
+    if source.is_cpu and is_nz(source):
+        setattr(result.untyped_storage(), HOST_TAG, FRACTAL_NZ)
+    return result
