@@ -1,6 +1,7 @@
 """Switching the simulator on: `opreg simulate`, its child processes, and `opreg_sim.enable()`."""
 
 import re
+import sys
 import textwrap
 from pathlib import Path
 
@@ -198,3 +199,23 @@ def test_a_taken_slot_is_explained(torch_npu_install):
 def test_an_older_torch_is_explained():
     result = run_python("import opreg_sim; opreg_sim.enable()", check=False)
     assert "needs torch 2.13 or newer" in result.stderr
+
+
+@needs_device
+@pytest.mark.parametrize(
+    ("environment", "outcome"), [({}, "[3.0]"), ({"OPREG_DISABLE": "npu"}, "only its shapes")]
+)
+def test_quant_max_has_values_only_with_the_npu_plugin(environment, outcome):
+    source = """if True:
+        import torch, torch_npu, opreg_sim
+        arguments = torch.tensor([1.0, -3.0]).npu(), torch.ones(1).npu()
+        with torch._subclasses.FakeTensorMode(allow_non_fake_inputs=True):
+            print(torch_npu.npu_quant_max(*arguments)[0].dtype)
+        try:
+            print(torch_npu.npu_quant_max(*arguments)[1].tolist())
+        except opreg_sim.NotSimulatedError as error:
+            print(error)
+    """
+    printed = simulate("--chip", "950", "--", sys.executable, "-c", source, env=environment).stdout
+    assert "float8_e5m2" in printed
+    assert outcome in printed

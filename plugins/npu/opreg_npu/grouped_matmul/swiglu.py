@@ -7,7 +7,6 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.nn.functional import silu
 
 from opreg_ascend.dtypes import (
     DTYPE_CODES,
@@ -26,6 +25,7 @@ from opreg_ascend.scales import dynamic_quantize, mx_quantize
 from opreg_core import ArgumentError
 from opreg_core.authoring.checks import FLOATS, expect, expect_absent, expect_choice, expect_rank
 from opreg_core.maths import nz
+from opreg_core.maths.activations import halves, swiglu
 from opreg_core.maths.mx_matmul import scale_shape
 from opreg_core.maths.quantise import pack_nibbles
 from opreg_npu.grouped_matmul.experts import Layer, mode_of
@@ -103,8 +103,7 @@ class _Gated:
     def compute(self, smooth_scale: Tensor | None = None) -> Tensor:
         groups = self.groups.filled(self.shape[0], self.experts)
         out = self.whole.x.stored.new_empty(self.whole.shape, dtype=torch.float32)
-        product = self.layer.multiply(self.whole, groups, out)
-        gated = silu(product[:, : self.shape[1]]).mul_(product[:, self.shape[1] :])
+        gated = swiglu(*halves(self.layer.multiply(self.whole, groups, out)))
         if smooth_scale is not None:
             for expert, start, stop in groups:
                 gated[start:stop].mul_(smooth_scale[expert])

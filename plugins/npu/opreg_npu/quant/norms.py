@@ -11,7 +11,7 @@ from opreg_ascend.dtypes import read_type
 from opreg_ascend.scales import dynamic_quantize, encode
 from opreg_core import ArgumentError
 from opreg_core.authoring.checks import FLOATS, expect, expect_choice, expect_dtype
-from opreg_core.maths.norms import rms_norm
+from opreg_core.maths.norms import weighted_rms_norm
 from opreg_npu.quant.results import BYTE_KINDS, affine, empty_result, spread, stored
 
 
@@ -29,8 +29,8 @@ def _check(call: Any) -> None:
 def _normalised(call: Any) -> tuple[Tensor, Tensor]:
     """The float32 result of the norm, and the sum as the ops return it."""
     total = (call.x1.float() + call.x2).contiguous()
-    unit = rms_norm(total.flatten(-call.gamma.dim()), call.epsilon).view(total.shape)
-    return affine(unit, call.gamma, call.beta, divide=False), total.to(call.x1.dtype)
+    values, _ = weighted_rms_norm(total, call.gamma, call.epsilon)
+    return values if call.beta is None else values.add_(call.beta), total.to(call.x1.dtype)
 
 
 def _terms(call: Any, *names: str) -> list[Tensor | None]:

@@ -7,12 +7,12 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.nn.functional import silu
 
 from opreg_ascend.dtypes import read_type, storage_dtype
 from opreg_ascend.scales import dynamic_quantize, encode
 from opreg_core import ArgumentError
 from opreg_core.authoring.checks import FLOATS, INDICES, expect, expect_absent, expect_choice, expect_dtype
+from opreg_core.maths.activations import clipped_swiglu, halves, swiglu
 from opreg_core.maths.groups import group_edges
 from opreg_npu.quant.results import BYTE_KINDS, affine, group_of_rows
 
@@ -107,16 +107,10 @@ def _dequantised(call: Any, terms: dict[str, Tensor], rows: int) -> Tensor:
 
 
 def _swiglu(values: Tensor, call: Any) -> Tensor:
-    half, limit = values.shape[-1] // 2, call.clamp_limit
     if call.swiglu_mode == _INTERLEAVED:
-        gate, linear = values[:, 0::2], values[:, 1::2]
-    elif call.activate_left:
-        gate, linear = values[:, :half], values[:, half:]
+        gate, other = values[:, 0::2], values[:, 1::2]
     else:
-        linear, gate = values[:, :half], values[:, half:]
+        gate, other = halves(values) if call.activate_left else halves(values)[::-1]
     if call.swiglu_mode == _PLAIN:
-        return silu(gate).mul_(linear)
-    gate = gate.clamp(max=limit)
-    return gate.mul_(torch.sigmoid(call.glu_alpha * gate)).mul_(
-        linear.clamp(-limit, limit).add_(call.glu_bias)
-    )
+        return swiglu(gate, other)
+    return clipped_swiglu(gate, other, call.glu_alpha, call.clamp_limit, call.glu_bias)

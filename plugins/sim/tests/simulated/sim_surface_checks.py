@@ -153,8 +153,11 @@ def test_quant_max_has_shapes(options, dtype):
         grouped = torch_npu.npu_quant_max(x, scale, group_list=torch.ones(3).long().npu())[1]
     assert (y.shape, y.dtype, y.device.type) == ((4, 8), dtype, "npu")
     assert (largest.shape, largest.dtype, grouped.shape) == ((1,), torch.bfloat16, (3,))
-    with pytest.raises(NotSimulatedError, match="real tensors"):
-        torch_npu.npu_quant_max(torch.ones(1).npu(), torch.ones(1).npu())
+
+
+def test_packing_keeps_the_nz_tag():
+    weight = torch_npu.npu_format_cast(torch.ones(16, 16, dtype=torch.int32).npu(), 29)
+    assert torch_npu.get_npu_format(torch_npu.npu_convert_weight_to_int4pack(weight)) == 29
 
 
 def with_misses(count, by, dtype=torch.float32, base=1.0):
