@@ -91,7 +91,9 @@ def test_limits_absent_ops_host_arguments_and_a_wrong_device_kernel(tmp_path):
     compared = {("providers", provider, "short") for provider in ("sim", "portable")}
     assert compared | {("compile", "aot_eager", "short")} <= set(with_status(limited, "passed"))
 
-    assert with_status(wrong, "failed") == [("providers", "native", sample) for sample in ("short", "long")]
+    assert with_status(wrong, "failed") == [
+        (check, "native", sample) for sample in ("short", "long") for check in ("providers", "sizes")
+    ]
 
 
 @pytest.mark.exhaustive
