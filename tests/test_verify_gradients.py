@@ -235,3 +235,8 @@ def test_a_backward_of_an_op_that_only_fills_a_buffer(check, factor, status):
 def test_a_traceable_op_needs_neither_meta_nor_backward(check):
     result = check(kernel=torch.sin, meta=None, traceable=True, rival=torch.sin, checks="all")
     assert result.status == "passed" and "backward" in found(result, "passed"), result
+
+
+def test_a_traceable_op_that_is_denied_its_gradient_is_not_asked_for_one(check):
+    result = check(kernel=torch.sin, meta=None, traceable=True, backward=False, checks="default")
+    assert result.status == "passed" and "backward" not in [one.check for one in result.checks], result

@@ -93,7 +93,7 @@ def _targets(entry: Entry) -> Iterator[tuple[str, Target, str | None]]:
             yield f"supports function of the {name}", kernel.supports, kernel.device
     if entry.meta is not None:
         yield "meta function", entry.meta.declaration.target, None
-    if entry.op.backward is not None:
+    if entry.op.backward:
         yield "backward", entry.op.backward, None
     if entry.op.rules is not None:
         yield "rules function", entry.op.rules, None

@@ -47,7 +47,8 @@ class Subject:
 
     @property
     def has_gradient(self) -> bool:
-        return self.entry.op.backward is not None or self.entry.op.traceable
+        op = self.entry.op
+        return op.traceable if op.backward is None else op.backward is not False
 
     @property
     def obstacle(self) -> str | None:
