@@ -6,6 +6,7 @@ Types go by name here, because torch lacks some of them: int4, hifloat8, e1m2 an
 from __future__ import annotations
 
 from collections.abc import Collection
+from functools import cache
 from importlib import import_module
 from typing import TYPE_CHECKING
 
@@ -91,6 +92,7 @@ def read_type(
     return name
 
 
+@cache
 def storage_dtype(name: str) -> torch.dtype:
     """The dtype of a tensor of that type. Bytes carry hifloat8, and pairs of FP4 or int4."""
     dtype: torch.dtype = getattr(

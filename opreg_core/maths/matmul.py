@@ -1,6 +1,6 @@
 """Matrix products of narrow types: floats accumulate in float32, and integers exactly.
 
-Both functions take operands of any strides and batch as `torch.matmul` does. They are meant for kernels,
+The functions take operands of any strides and batch as `torch.matmul` does. They are meant for kernels,
 which run with gradients off.
 """
 
@@ -39,6 +39,21 @@ def widened_matmul(a: Tensor, b: Tensor, dtype: torch.dtype = torch.float32) -> 
     return _float32_matmul(a.float(), b.float()).to(dtype=dtype)
 
 
+def matmul_into(a: Tensor, b: Tensor, out: Tensor) -> None:
+    """`widened_matmul` of some rows and their expert's weight, into a contiguous `out`."""
+    dtype = out.dtype
+    # An expert's weight is seldom in the cache, which makes widening bfloat16 pay later.
+    direct = (
+        not _suits_blocks(a, b)
+        if dtype is torch.float32
+        else _native_wins(a, b, 4 if dtype is torch.bfloat16 else 2)
+    )
+    if direct and a.dtype is dtype is b.dtype:
+        torch.mm(a, b, out=out)
+    else:
+        out.copy_(widened_matmul(a, b, dtype))
+
+
 def int8_matmul(a: Tensor, b: Tensor, dtype: torch.dtype = torch.int32) -> Tensor:
     """The exact `a @ b` of values from -128 to 127, converted once to `dtype`, at any depth.
 
@@ -55,13 +70,13 @@ def int8_matmul(a: Tensor, b: Tensor, dtype: torch.dtype = torch.int32) -> Tenso
     return total.to(dtype)
 
 
-def _native_wins(a: Tensor, b: Tensor) -> bool:
+def _native_wins(a: Tensor, b: Tensor, rows_on_one_thread: int = 2) -> bool:
     """Whether torch's own 16-bit product, which also accumulates in float32, beats widening."""
     if not a.is_cpu or cpu_multiplies(a.dtype):
         return True
     # Without 16-bit instructions only dot products along contiguous memory are fast. Each row of `a`
     # reads `b` anew, but they gain more from threads than widening does.
-    most_rows = 2 if torch.get_num_threads() == 1 else 4 if b.numel() <= _CHUNK else 5
+    most_rows = rows_on_one_thread if torch.get_num_threads() == 1 else 4 if b.numel() <= _CHUNK else 5
     return a.dim() == 2 == b.dim() and a.shape[0] <= most_rows and a.stride(1) == 1 == b.stride(0)
 
 

@@ -175,6 +175,8 @@ def test_mx(along, kind, result):
     assert_rounded(
         grouped(x, weight, scale=scale, per_token_scale=tokens, output_dtype=BF16, **codes), exact, BF16
     )
+    if result == E2M1 and not hasattr(torch, "float4_e2m1fn_x2"):
+        pytest.skip("an e2m1 result needs torch 2.8")
     y, scales = npu.npu_grouped_matmul_swiglu_quant_v2(
         x,
         list(weight),

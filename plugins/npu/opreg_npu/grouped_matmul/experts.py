@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from opreg_core import ArgumentError
+from opreg_core.maths.matmul import matmul_into, widened_matmul
 from opreg_npu.grouped_matmul.groups import Experts, Group
 from opreg_npu.matmul import modes
 from opreg_npu.matmul.blocks import PACKED
@@ -55,24 +56,31 @@ class Layer:
 
     def multiply(self, whole: Product, groups: Sequence[Group], out: Tensor) -> Tensor:
         """Fill `out` for a checked product of all the rows. Those after the groups become zeros."""
-        end = groups[-1][2] if groups else 0
-        if end < out.shape[0]:
-            out[end:] = 0
         if mode_of(whole) is modes.floats:
-            return self._multiply_floats(whole.x.stored, groups, out)
+            return multiply_floats(whole.x.stored, self.weights, self.bias, groups, out)
+        out[groups[-1][2] if groups else 0 :] = 0
         x, tokens = whole.x.decoded(), whole.token_scale
         for expert, start, stop in groups:
             product = self.product(expert, x.cut(start, stop), None if tokens is None else tokens[start:stop])
             out[start:stop] = mode_of(product)(product)()
         return out
 
-    def _multiply_floats(self, x: Tensor, groups: Sequence[Group], out: Tensor) -> Tensor:
-        """In decoding each group has a row or two, so nothing but the product is done for each."""
-        weights, bias, dtype = self.weights, self.bias, self.dtype
-        for expert, start, stop in groups:
-            own = None if bias is None else bias[expert]
-            out[start:stop] = modes.float_product(x[start:stop], weights[expert], own, dtype)
-        return out
+
+def multiply_floats(
+    x: Tensor, weights: Experts, bias: Experts | None, groups: Sequence[Group], out: Tensor
+) -> Tensor:
+    """In decoding each group has a row or two, so nothing but the product is done for each."""
+    sizes = [stop - start for _, start, stop in groups]
+    sizes.append(x.shape[0] - sum(sizes))
+    *results, spare = out.split_with_sizes(sizes)
+    if sizes[-1]:
+        spare.zero_()
+    for (expert, _, _), rows, result in zip(groups, x.split_with_sizes(sizes), results, strict=False):
+        if bias is None:
+            matmul_into(rows, weights[expert], result)
+        else:
+            torch.add(widened_matmul(rows, weights[expert]), bias[expert], out=result)
+    return out
 
 
 def mode_of(product: Product) -> Mode:

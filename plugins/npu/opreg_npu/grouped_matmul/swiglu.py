@@ -164,6 +164,8 @@ def _second(call: Any) -> tuple[_Gated, str]:
         kind = type_name(call.quant_dtype)
         return gated, kind if kind in FLOAT8_KINDS else "int8"
     kind = read_type("quant_dtype", call.quant_dtype, (*FP8, *FP4))
+    if kind == E2M1 and not hasattr(torch, E2M1):
+        raise ArgumentError("quant_dtype", "not be e2m1, whose dtype needs torch 2.8", call.quant_dtype)
     if kind in FP4 and gated.shape[1] % 2:
         raise ArgumentError("weight", "have an N that 4 divides, for an FP4 result", 2 * gated.shape[1])
     return gated, kind

@@ -62,11 +62,8 @@ def floats(product: Product) -> Compute:
         raise ArgumentError(weight.name, f"be {x.kind} like {x.name}, or come with antiquant_scale", got)
     _expect(product, "for float operands", "scale offset token_scale")
     _check_bias(product, *FLOATS)
-    return lambda: float_product(x.stored, weight.stored, bias, product.dtype)
-
-
-def float_product(x: Tensor, weight: Tensor, bias: Tensor | None, dtype: torch.dtype) -> Tensor:
-    return widened_matmul(x, weight, dtype) if bias is None else widened_matmul(x, weight).add_(bias)
+    dtype = product.dtype if bias is None else torch.float32
+    return lambda: _plus(widened_matmul(x.stored, weight.stored, dtype), bias)
 
 
 def mx(product: Product) -> Compute:
