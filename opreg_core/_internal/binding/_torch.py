@@ -324,3 +324,15 @@ def dynamo_backends() -> tuple[dict[str, Any], dict[str, Any]]:
 def inductor_overrides() -> dict[str, Any]:
     overrides: dict[str, Any] = sys.modules[INDUCTOR_CODEGEN].device_op_overrides_dict
     return overrides
+
+
+def mark_random(overload: Any) -> None:
+    """Keep a compiler from merging two calls of a random op, or from drawing afresh when it recomputes one.
+
+    The first goes by a list of torch's and not by the tag. The second needs the tag, which a vendor may omit.
+    """
+    from torch._functorch.compile_utils import rand_ops
+
+    rand_ops.extend(one for one in (overload, overload.overloadpacket) if one not in rand_ops)
+    if torch.Tag.nondeterministic_seeded not in overload.tags:
+        overload._tags = [*overload.tags, torch.Tag.nondeterministic_seeded]

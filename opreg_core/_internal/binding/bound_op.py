@@ -12,7 +12,7 @@ from torch.library import Library
 
 from opreg_core._internal.binding import _torch, repair, wrappers
 from opreg_core._internal.binding.cell import Cell, Function
-from opreg_core._internal.binding.lookup import load_target
+from opreg_core._internal.binding.lookup import find_overload, load_target
 from opreg_core._internal.binding.tensors import device_type, pack, tensors_in
 from opreg_core._internal.plugins import Plugin
 from opreg_core._internal.selection import Selection, VendorStanding, select
@@ -259,6 +259,8 @@ class BoundOp:
         entry = self.entry
         if unavailable := entry.unavailable:
             raise NoKernelError(f"{entry.label} is unavailable: {unavailable}.")
+        if "nondeterministic_seeded" in entry.op.tags:
+            _torch.mark_random(find_overload(entry.name))
         if entry.meta is not None:
             return self._as_installed(self.load(entry.meta.declaration.target, "meta", entry.meta.plugin))
         if entry.op.traceable:
