@@ -75,6 +75,7 @@ class Op:
     rules: gets torch's overload once, before its first use, to register vmap, sharding or FLOP rules.
     samples: a function without arguments that yields fresh, seeded `Sample`s.
     host_args: tensor arguments that stay on the CPU when the others are on a device.
+    host_results: the positions of results that are on the CPU whatever the device.
     limits: `Limit`s, or a function `(chip, *args, **kwargs)` that yields reasons for refusal.
     needs: makes the op unavailable, with a reason, on an older torch.
     arg_names, python_name: what users call the arguments and the op, where the schema differs.
@@ -100,6 +101,7 @@ class Op:
     autocast: Literal["lower", "float32"] | None = None
     rules: Target | None = None
     vendor_module: str | None = None
+    host_results: Sequence[int] = ()
 
     @property
     def name(self) -> str:

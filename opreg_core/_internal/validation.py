@@ -36,7 +36,7 @@ _RULES: list[tuple[str, str, Callable[[object], bool]]] = [
     ("backward", "a callable or a 'module:attribute' string", lambda x: x is False or is_target(x)),
     ("tags requires", "a tuple of names", partial(_are, str)),
     ("saves", "a tuple of argument names and result positions", partial(_are, str | int)),
-    ("non_differentiable", "a tuple of result positions", partial(_are, int)),
+    ("non_differentiable host_results", "a tuple of result positions", partial(_are, int)),
     ("autocast", "'lower' or 'float32'", lambda x: x in ("lower", "float32")),
     (
         "writes returns host_args arg_names",
@@ -82,7 +82,7 @@ def checked_schema(op: Op) -> Schema:
     for field, slots in (("returns", schema.results), ("arg_names", schema.arguments)):
         if (count := len(getattr(op, field))) not in (0, len(slots)):
             raise PluginError(f"{schema.name}: {field} must have {len(slots)} entries, got {count}")
-    for kept in (*(op.saves or ()), *op.non_differentiable):
+    for kept in (*(op.saves or ()), *op.non_differentiable, *op.host_results):
         if isinstance(kept, int) and not 0 <= kept < len(schema.results):
             raise PluginError(f"{schema.name} has {len(schema.results)} results, and none at position {kept}")
         if isinstance(kept, str) and kept not in (*op.arg_names, *(slot.name for slot in schema.arguments)):

@@ -66,7 +66,8 @@ class _Kernel:
         chip, enforced = settings()
         if enforced and entry.op.limits:
             compute = partial(LimitCheck(entry, op, chip, moved).then, compute)
-        return Plan(entry.name, compute, self._names, frozenset(entry.written), entry.op.host_args)
+        written, host_args = frozenset(entry.written), entry.op.host_args
+        return Plan(entry.name, compute, self._names, written, host_args, host_results=entry.op.host_results)
 
 
 def _host_kernel(entry: Entry, op: Any) -> Function:

@@ -88,6 +88,7 @@ _op(
     f"npu_fusion_attention_v3({_symbolic(_FORWARD_V3)}) -> {_tensors(6)}",
     "attention_v3",
     docs.ATTENTION_V3,
+    host_results=(4, 5),
     **_FORWARD_FIELDS_V3,
     **_differentiated("npu_fusion_attention_grad_v3", _TRAINED, *_LENGTHS, 4, 5),
 )

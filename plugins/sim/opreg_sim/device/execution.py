@@ -62,6 +62,10 @@ class Call:
                 _follow(tensor, view)
 
     def lift(self, result: Any) -> Any:
+        if on_host := self.plan.host_results:
+            if not isinstance(result, tuple):
+                return result
+            return tuple(one if place in on_host else self._lift(one) for place, one in enumerate(result))
         return result if self.leaves_device or result is None else self._lift(result)
 
     def _lower(self, name: str, value: Any) -> Any:

@@ -46,6 +46,7 @@ class Plan:
     written: Collection[str]
     may_be_on_host: Collection[str]
     needs_values: bool = False
+    host_results: Collection[int] = ()
 
 
 def plan_for(op: Any) -> Plan:

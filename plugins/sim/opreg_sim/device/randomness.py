@@ -113,9 +113,13 @@ def _draw_by_argument(draw: Function, place: int, /, *args: Any, **kwargs: Any) 
 def _draw_by_swapping(draw: Function, /, *args: Any, **kwargs: Any) -> Any:
     host = torch.default_generator
     with _lock:
-        saved = host.get_state()
+        saved, offset = host.get_state(), generator.get_offset()
+        lent = generator.for_one_op().get_state()
         try:
-            host.set_state(generator.for_one_op().get_state())
+            host.set_state(lent)
             return draw(*args, **kwargs)
         finally:
+            # A call that drew nothing, such as attention without dropout, leaves the device's state alone.
+            if torch.equal(host.get_state(), lent):
+                generator.set_offset(offset)
             host.set_state(saved)

@@ -254,3 +254,18 @@ def test_declarations_place_an_op_and_make_it_draw_from_the_device():
         assert torch.equal(jitter(x), first) and torch.equal(torch.get_rng_state(), host_state)
     finally:
         handle.undo()
+
+
+def test_attention_draws_only_for_dropout_and_returns_its_seed_on_the_host():
+    x = torch.randn(1, 2, 4, 16).npu().requires_grad_()
+    torch.npu.manual_seed(11)
+    torch_npu.npu_fusion_attention_v3(x, x, x, 2, "BNSD")
+    output, *_, seed, offset = torch_npu.npu_fusion_attention_v3(x, x, x, 2, "BNSD", keep_prob=0.5)
+    assert output.device == x.device and seed.is_cpu and (seed.item(), offset.item()) == (11, 0)
+
+    host = x.detach().cpu().requires_grad_()
+    torch.manual_seed(11)
+    expected = torch_npu.npu_fusion_attention_v3(host, host, host, 2, "BNSD", keep_prob=0.5)[0]
+    torch.testing.assert_close(
+        torch.autograd.grad(output.sum(), x)[0].cpu(), torch.autograd.grad(expected.sum(), host)[0]
+    )
