@@ -29,6 +29,7 @@ Traps:
 - A query that sees no key gives 0, with statistics of -FLT_MAX and FLT_MAX. Padding rows have 0 in all.
 - With keep_prob below 1, seed and offset come from the device's generator, not from the arguments.
   torch.compile runs such a call eagerly, outside the graph; npu_fusion_attention_v3 stays inside.
+- numels is an int, so a compiled graph serves one size. npu_fusion_attention_v3 takes dynamic sizes.
 - dropout_mask is a stream of bits, as from _npu_dropout_gen_mask. An NPU's backward ignores it and uses
   seed and offset, so pass those that made it. The portable backward uses the mask itself.
 - Gradients of the statistics are dropped, and the gradient of pse is 0: the NPU does not compute it.

@@ -43,7 +43,8 @@ def attend(batch: Batch, output: Tensor, softmax_max: Tensor, softmax_sum: Tenso
         for rows, columns in tiling.rows():
             tile = (*heads.of_queries, rows)
             scores = _dots(_joined(queries, tile) * call.scale, key[:, :, columns], buffer)
-            tiling.apply_bias_and_masks(scores, heads, rows, columns)
+            tiling.apply_pse_and_mask(scores, heads, rows, columns)
+            tiling.hide_outside_band(scores, rows, columns)
             if columns.start < columns.stop:
                 peak = scores.amax(3, keepdim=True).clamp_(min=-_LARGEST)
             else:
@@ -81,8 +82,9 @@ def differentiate(batch: Batch, into: Gradients) -> None:
             tile = (*heads.of_queries, rows)
             query = _joined(queries, tile) * call.scale
             scores = _dots(query, key[:, :, columns], buffers[0])
-            tiling.apply_bias_and_masks(scores, heads, rows, columns)
+            tiling.apply_pse_and_mask(scores, heads, rows, columns)
             weights = _exp_(scores.sub_(peaks[tile]))
+            tiling.zero_outside_band(weights, rows, columns)
             # Dividing dy by the sum and by keep_prob spares two passes over the scores.
             dy = _joined([arriving], tile) * shares[tile]
             delta = (dy * output[tile]).sum(3, keepdim=True)

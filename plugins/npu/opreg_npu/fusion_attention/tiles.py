@@ -14,7 +14,7 @@ from opreg_npu.fusion_attention.batches import Batch
 from opreg_npu.fusion_attention.dropout import generated_bits, stored_bits
 
 # Scores in a tile: on the CPU they should stay in the cache, and elsewhere launches should be few.
-_ELEMENTS_PER_THREAD = 1 << 19
+_ELEMENTS_PER_THREAD = 1 << 20
 _MOST_CPU_ELEMENTS = 1 << 23
 _DEVICE_ELEMENTS = 1 << 24
 # More rows make better products, but waste more of them beyond a band's edge.
@@ -71,9 +71,9 @@ class Tiling:
         size = self._kv_heads * self._group * self._rows * self.batch.keys
         return torch.empty(size, dtype=torch.float32, device=self.call.query.device)
 
-    def apply_bias_and_masks(self, scores: Tensor, heads: Heads, rows: slice, columns: slice) -> None:
-        """Add pse to scores `[b, n, rows, columns]`, and set the hidden ones to -inf."""
-        call, queries, keys = self.call, self.batch.queries, self.batch.keys
+    def apply_pse_and_mask(self, scores: Tensor, heads: Heads, rows: slice, columns: slice) -> None:
+        """Add pse to scores `[b, n, rows, columns]`, and set those that an explicit mask hides to -inf."""
+        call = self.call
         if self._pse is not None:
             scores.add_(
                 self._pse[heads.of_queries][..., rows, columns], alpha=call.scale if call.pse_type else 1
@@ -82,16 +82,26 @@ class Tiling:
             sizes = zip(heads.of_queries, self._mask.shape, strict=False)
             mask = self._mask[tuple(part if size > 1 else slice(None) for part, size in sizes)]
             scores.masked_fill_(mask[..., rows, columns].bool(), -torch.inf)
-        # Filling is slow, so it leaves out the keys that every row sees.
-        low, high = self._band.diagonals(queries, keys)
-        left = slice(columns.start, min(columns.stop, rows.stop - 1 + low))
-        right = slice(max(columns.start, rows.start + high + 1), columns.stop)
-        for edge in (left, right):
-            if edge.start < edge.stop:
-                hidden = self._band.hidden(queries, keys, rows, edge, scores.device)
-                if hidden is not None:
-                    part = scores.narrow(3, edge.start - columns.start, edge.stop - edge.start)
-                    part.masked_fill_(hidden, -torch.inf)
+
+    def zero_outside_band(self, tile: Tensor, rows: slice, columns: slice) -> None:
+        low, high = self._diagonals(rows, columns)
+        tile.triu_(low).tril_(high)
+
+    def hide_outside_band(self, scores: Tensor, rows: slice, columns: slice) -> None:
+        """Set those scores to -inf. Zeroing them and adding to the edges is far quicker than masked_fill_."""
+        self.zero_outside_band(scores, rows, columns)
+        low, high = self._diagonals(rows, columns)
+        count, width = scores.shape[2:]
+        if (stop := min(width, count - 1 + low)) > 0:
+            scores[..., :stop].add_(scores.new_full((count, stop), -torch.inf).tril_(low - 1))
+        if (start := max(0, high + 1)) < width:
+            scores[..., start:].add_(
+                scores.new_full((count, width - start), -torch.inf).triu_(high + 1 - start)
+            )
+
+    def _diagonals(self, rows: slice, columns: slice) -> tuple[int, int]:
+        low, high = self._band.diagonals(self.batch.queries, self.batch.keys)
+        return low + rows.start - columns.start, high + rows.start - columns.start
 
     def kept(self, heads: Heads, rows: slice, columns: slice) -> Tensor | None:
         """Which of a tile's weights dropout keeps, or None without dropout."""
