@@ -2,10 +2,15 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
+
+from opreg_core.maths.attention.batch import Span
+
+_PART_ROWS = 256
 
 
 class Band(NamedTuple):
@@ -30,6 +35,15 @@ class Band(NamedTuple):
         low, high = self.diagonals(queries, keys)
         start = max(0, min(keys, rows.start + low))
         return slice(start, max(start, min(keys, rows.stop + high)) if low <= high else start)
+
+    def parts(self, span: Span) -> Iterator[Span]:
+        """Cut a sequence into runs of queries, each with only the keys in its reach."""
+        number, row, key_row, queries, keys = span[:5]
+        for start in range(0, queries, _PART_ROWS):
+            stop = min(start + _PART_ROWS, queries)
+            seen = self.reach(queries, keys, slice(start, stop))
+            if count := seen.stop - seen.start:
+                yield Span(number, row + start, key_row + seen.start, stop - start, count, start, seen.start)
 
     def hidden(
         self, queries: int, keys: int, rows: slice, columns: slice, device: torch.device

@@ -11,13 +11,18 @@ from opreg_core.errors import ArgumentError
 
 
 class Span(NamedTuple):
-    """One sequence: its place in the batch, its first packed query and key rows, and its lengths."""
+    """One sequence: its place in the batch, its first packed query and key rows, and its lengths.
+
+    A part of a sequence also counts the queries and keys before it, which its rows already skip.
+    """
 
     number: int
     row: int
     key_row: int
     queries: int
     keys: int
+    first_query: int = 0
+    first_key: int = 0
 
     def packed(self, rows: slice) -> slice:
         """The packed rows of some of this sequence's queries."""

@@ -34,7 +34,7 @@ def attend(
     Inputs may have any dtype and strides. The maths is float32 (float64 for a float64 query), rounded once;
     but on a CPU with 16-bit multiply instructions, long 16-bit prefills also round their weights.
     Memory grows with the longest sequence, never with its square. Nothing is checked here: the caller makes
-    sure that the rows exist. A query that sees no key has an unspecified result.
+    sure that the rows exist. A query that sees no key gets 0, and an `lse` of -inf.
 
     query: `[T, H, D]`. Consecutive groups of `H / Hk` heads share a key and value head.
     keys, values: sources of `[L, Hk, D]` and `[L, Hk, Dv]`. An int takes the keys' first `Dv` channels.

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from math import gcd
 
 import torch
 from torch import Tensor
@@ -10,7 +11,7 @@ from torch import Tensor
 from opreg_core.maths.attention._torch import row_dots
 from opreg_core.maths.attention.batch import Span
 from opreg_core.maths.attention.decode_plan import Geometry, Group, groups
-from opreg_core.maths.attention.job import Job, apply_bias
+from opreg_core.maths.attention.job import Job, apply_bias, sees_nothing
 from opreg_core.maths.attention.sources import Joined, Paged, Source
 
 # Working in place reads a token once per query head, so more heads to a kv head do better with a product.
@@ -19,20 +20,27 @@ _MOST_HEADS_TO_WEIGH_IN_PLACE = 4
 
 
 class _Rows:
-    """A paged cache as a matrix with a row for each head of each token."""
+    """A paged cache as a matrix with a row for each head of each token.
 
-    __slots__ = ("geometry", "heads", "matrix", "table", "width")
+    Where the cache's strides are no multiples of its head size, rows start more often than that, and overlap.
+    """
 
-    def __init__(self, source: Paged, geometry: Geometry) -> None:
-        self.table, self.geometry = source.table, geometry
+    __slots__ = ("geometry", "heads", "matrix", "step", "table", "width")
+
+    def __init__(self, source: Paged) -> None:
         count, slots, self.heads, self.width = source.pages.shape
-        last = (count - 1) * geometry.page + (slots - 1) * geometry.slot + (self.heads - 1) * geometry.head
-        self.matrix = source.pages.as_strided((last + 1, self.width), (self.width, 1))
+        page, slot, head, _ = source.pages.stride()
+        self.step = step = gcd(self.width, page, slot, head)
+        self.table, self.geometry = source.table, Geometry(page // step, slot // step, head // step)
+        last = (count - 1) * page + (slots - 1) * slot + (self.heads - 1) * head
+        self.matrix = source.pages.as_strided((last // step + 1, self.width), (step, 1))
 
     def serves_in_place(self, job: Job, most_heads: int) -> bool:
         return (
             self.matrix.dtype is torch.float32 is job.dtype
             and self.matrix.is_cpu
+            # torch would copy overlapping rows, all of them.
+            and self.step == self.width
             and job.query.shape[1] <= most_heads * self.heads
             and not isinstance(job.values, int)
         )
@@ -51,10 +59,7 @@ def _as_rows(source: Source) -> _Rows | None:
     if not isinstance(source, Paged) or source.pages.dim() != 4:
         return None
     _, _, heads, width = source.pages.shape
-    page, slot, head, channel = source.pages.stride()
-    if heads != source.heads or not width or channel != 1 or page % width or slot % width or head % width:
-        return None
-    return _Rows(source, Geometry(page // width, slot // width, head // width))
+    return _Rows(source) if heads == source.heads and width and source.pages.stride(3) == 1 else None
 
 
 def decode(job: Job, spans: Sequence[Span]) -> bool:
@@ -97,6 +102,8 @@ def _decode_group(job: Job, group: Group, keys: Sequence[_Rows], values: _Rows) 
         job.lse[group.rows] = scores.logsumexp(-1).view(count, heads).to(job.lse.dtype)
 
     result = _weigh(job, group, scores.softmax(-1), values, at_hand).view(count, heads, -1)
+    if job.bias is not None:
+        result.masked_fill_(sees_nothing(scores).view(count, heads, 1), 0)
     if whole:
         job.out.copy_(result)
     else:

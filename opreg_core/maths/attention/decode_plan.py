@@ -23,7 +23,7 @@ _RUN = 32
 
 
 class Geometry(NamedTuple):
-    """A cache seen as rows of one head of one token: the row steps of a page, a slot and a head."""
+    """A cache seen as rows, some of which are one head of one token: the row steps of a page, a slot and a head."""
 
     page: int
     slot: int
@@ -67,6 +67,8 @@ class Group:
         width = max(map(len, pages))
         table = torch.tensor([[*ids, *[0] * (width - len(ids))] for ids in pages], device="cpu")
         positions = torch.minimum(positions, last)
+        if any(span.first_key for span in spans):
+            positions += torch.tensor([[span.first_key] for span in spans], device="cpu")
         self._pages = table.gather(1, positions // setting.page_size)
         self._slots = positions % setting.page_size
         self._chunks: dict[Geometry, list[Tensor]] = {}

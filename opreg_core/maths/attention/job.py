@@ -44,3 +44,8 @@ def apply_bias(scores: Tensor, bias: Tensor) -> None:
         scores.masked_fill_(bias, -torch.inf)
     else:
         scores.add_(bias)
+
+
+def sees_nothing(scores: Tensor) -> Tensor:
+    """`[..., 1]`, True for the rows whose softmax is 0 / 0."""
+    return scores.amax(-1, keepdim=True).isneginf()

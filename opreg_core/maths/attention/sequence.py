@@ -11,7 +11,7 @@ from torch.nn.functional import scaled_dot_product_attention
 
 from opreg_core.maths._torch import cpu_multiplies
 from opreg_core.maths.attention.batch import Span
-from opreg_core.maths.attention.job import Job, additive, apply_bias
+from opreg_core.maths.attention.job import Job, additive, apply_bias, sees_nothing
 
 # Bounds on one tile: its scores or its bias where we build them, and its scores where torch may.
 _TILE_ELEMENTS = 1 << 22
@@ -181,10 +181,12 @@ def _run_stepwise(job: Job, tile: _Tile, rows: slice, key: Tensor, value: Tensor
     heads, count, width = query.shape
     kv_heads = key.shape[0]
     scores = torch.bmm(query.reshape(kv_heads, -1, width), key.mT).view(heads, count, tile.keys)
+    empty = None
     if tile.bias is not None:
         apply_bias(scores, tile.bias)
+        empty = sees_nothing(scores)
     if job.lse is not None:
         job.lse[rows] = scores.logsumexp(-1).T
     weights = scores.softmax(-1) if job.softmax is None else job.softmax(scores)
-    result = torch.bmm(weights.reshape(kv_heads, -1, tile.keys), value)
-    job.out[rows] = result.view(heads, count, -1).transpose(0, 1)
+    result = torch.bmm(weights.reshape(kv_heads, -1, tile.keys), value).view(heads, count, -1)
+    job.out[rows] = (result if empty is None else result.masked_fill_(empty, 0)).transpose(0, 1)

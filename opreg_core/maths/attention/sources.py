@@ -25,6 +25,16 @@ class Packed:
         return self.tokens[span.key_row : span.key_row + span.keys]
 
 
+class Padded:
+    """Tokens `[B, S, Hk, D]`. A span's `key_row` counts within its own sequence."""
+
+    def __init__(self, tokens: Tensor) -> None:
+        self.tokens = tokens
+
+    def __call__(self, span: Span) -> Tensor:
+        return self.tokens[span.number, span.key_row : span.key_row + span.keys]
+
+
 class PageTable:
     """The entries of a block table `[B or more, W]` that sequences of these lengths use, checked.
 
@@ -86,8 +96,9 @@ class Paged:
         self.heads = pages.shape[2] if heads is None else heads
 
     def __call__(self, span: Span) -> Tensor:
-        ids = self.table.table[span.number, : self.table.pages_for(span.keys)]
-        tokens = self.pages.index_select(0, ids.to(self.pages.device)).flatten(0, 1)[: span.keys]
+        page, slot = divmod(span.first_key, self.table.page_size)
+        ids = self.table.table[span.number, page : self.table.pages_for(span.first_key + span.keys)]
+        tokens = self.pages.index_select(0, ids.to(self.pages.device)).flatten(0, 1)[slot : slot + span.keys]
         return tokens.reshape(span.keys, self.heads, -1)
 
 
@@ -98,4 +109,8 @@ class Joined:
         self.parts = parts
 
     def __call__(self, span: Span) -> Tensor:
-        return torch.cat([part(span) for part in self.parts], dim=-1)
+        parts = [part(span) for part in self.parts]
+        if any(part.dtype.itemsize == 1 for part in parts):
+            # torch promotes no 8-bit float.
+            parts = [part.float() for part in parts]
+        return torch.cat(parts, dim=-1)

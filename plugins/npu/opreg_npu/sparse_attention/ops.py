@@ -2,6 +2,113 @@
 
 from __future__ import annotations
 
-from opreg_core import Family
+from opreg_ascend.chips import A2, ASCEND_950, INFERENCE
+from opreg_core import Family, Limit
+from opreg_core.authoring.limits import HALF, each, typed, unset
 
-family = Family("npu", "opreg_npu.sparse_attention", vendor_module="torch_npu")
+family = Family(
+    "npu",
+    "opreg_npu.sparse_attention",
+    vendor_module="torch_npu",
+    limits=(
+        Limit("the op does not exist on this chip", on=INFERENCE),
+        typed("query key", *HALF),
+        Limit(
+            "a cache's block size must be a multiple of 16, and at most 1024",
+            lambda call: (
+                call.block_table is None or (call.key.shape[1] % 16 == 0 and call.key.shape[1] <= 1024)
+            ),
+        ),
+    ),
+)
+
+family.op(
+    "npu_lightning_indexer(Tensor query, Tensor key, Tensor weights, *, Tensor? "
+    "actual_seq_lengths_query=None, Tensor? actual_seq_lengths_key=None, Tensor? block_table=None, str "
+    'layout_query="BSND", str layout_key="BSND", int sparse_count=2048, int sparse_mode=3, int '
+    "pre_tokens=9223372036854775807, int next_tokens=9223372036854775807, bool return_value=False) -> "
+    "(Tensor, Tensor)",
+    ".indexer:indexer",
+    doc="""Choose the best keys for each query: (indices, scores), each [B, S, 1, sparse_count] or [T, 1, ...].
+
+    query: BSND or TND.
+    key: in the query's layout with one head, or PA_BSND, a cache [blocks, block_size, 1, D] with block_table.
+    weights: like query without D.
+    actual_seq_lengths_query, actual_seq_lengths_key: [B]; cumulative for TND, optional for BSND.
+    sparse_mode: 3 is causal from the end; 0 hides nothing.
+
+        score[i, j] = sum over h of weights[i, h] * max(0, q[i, h] . k[j])
+
+    Traps: indices count within the sequence and go by falling score, ties by position; the rest are -1, with
+    a score of -inf. Without return_value, scores has shape [0]. The portable kernel has no gradient.
+    """,
+    refuses="pre_tokens next_tokens",
+    bundled=True,
+    limits=[
+        each(
+            "query", "have at most 64 heads of size 128", lambda q: q.shape[-2] <= 64 and q.shape[-1] == 128
+        ),
+        each(
+            "query",
+            "have 8, 16, 24, 32 or 64 heads",
+            lambda q: q.shape[-2] in (8, 16, 24, 32, 64),
+            on=ASCEND_950,
+        ),
+        typed("weights", *HALF, on=ASCEND_950),
+        each(
+            "sparse_count",
+            "be at most 2048, or a multiple of 1024 up to 8192",
+            lambda count: count <= 2048 or (count <= 8192 and count % 1024 == 0),
+        ),
+        Limit(
+            "return_value must be False with a cache",
+            lambda call: call.block_table is None or not call.return_value,
+        ),
+    ],
+)
+
+family.op(
+    "npu_sparse_flash_attention(Tensor query, Tensor key, Tensor? value, Tensor sparse_indices, float "
+    "scale_value, *, Tensor? block_table=None, Tensor? actual_seq_lengths_query=None, Tensor? "
+    "actual_seq_lengths_kv=None, Tensor? query_rope=None, Tensor? key_rope=None, int "
+    'sparse_block_size=1, str layout_query="BSND", str layout_kv="BSND", int sparse_mode=3, int '
+    "pre_tokens=9223372036854775807, int next_tokens=9223372036854775807, int attention_mode=0, bool "
+    "return_softmax_lse=False, Tensor? sinks=None) -> (Tensor, Tensor, Tensor)",
+    ".attention:attention",
+    doc="""Latent attention in which each query sees only its listed keys: (output, softmax_max, softmax_sum).
+
+    query, key, the lengths and sparse_mode: as for npu_lightning_indexer.
+    value: the same as key, or None.
+    query_rope, key_rope: further channels of query and key; required.
+    sparse_indices: [B, S, 1, K] or [T, 1, K]. An entry lists a run of sparse_block_size keys.
+    sinks: float32 [N], an unscaled score that joins each softmax and has no value.
+
+        output = softmax(scale_value * (q @ k.T + q_rope @ k_rope.T)) @ v
+
+    Traps: attention_mode must be 2, which is not its default. The first -1 ends a list, and a key listed twice
+    counts twice. The statistics are [B, 1, S, N] or [1, T, N] with return_softmax_lse, and otherwise [0].
+    The portable kernel has no gradient.
+    """,
+    refuses="pre_tokens next_tokens",
+    bundled=True,
+    limits=[
+        each(
+            "query", "have at most 128 heads of size 512", lambda q: q.shape[-2] <= 128 and q.shape[-1] == 512
+        ),
+        each("query_rope", "have size 64", lambda rope: rope.shape[-1] == 64),
+        each("query", "have a power of two heads", lambda q: int(q.shape[-2]).bit_count() == 1, on=A2),
+        each(
+            "sparse_block_size",
+            "be a power of two up to 128",
+            lambda c: c <= 128 and c.bit_count() == 1,
+            on=A2,
+        ),
+        Limit(
+            "sparse_block_size must divide a cache's block size",
+            lambda call: call.block_table is None or call.key.shape[1] % max(1, call.sparse_block_size) == 0,
+            on=A2,
+        ),
+        unset("sinks", on=A2),
+        each("sparse_block_size", "be 1", lambda size: size == 1, on=ASCEND_950),
+    ],
+)
