@@ -1,12 +1,14 @@
 """Attention for training against a float64 reference."""
 
+from unittest.mock import Mock
+
 import pytest
 import torch
 from npu_fusion_attention_reference import TRAINED, TRIANGLE, attention, random_case, spelt_for
 
 import opreg_npu
 from opreg_core import ArgumentError
-from opreg_npu.fusion_attention import tiles
+from opreg_npu.fusion_attention import passes, tiles
 
 FORMS = ("", "_v2", "_v3")
 CAUSAL = {"atten_mask": TRIANGLE, "sparse_mode": 3}
@@ -20,9 +22,14 @@ def leaves(call, dtype=None):
     return {name: call[name].detach().to(dtype).requires_grad_() for name in TRAINED if name in call}
 
 
-def check(op, form, case, call, tolerance=2e-5):
+def seeded(op, call):
+    torch.manual_seed(0)
+    return op(**call)
+
+
+def check(op, form, case, call):
     ours, exact = leaves(call), leaves(call, torch.float64)
-    results = op(**spelt_for(form, call | ours))
+    results = seeded(op, spelt_for(form, call | ours))
     stream = call.get("dropout_mask")
     if call["keep_prob"] < 1 and stream is None:
         count = call["head_num"] * sum(map(int.__mul__, case.queries, case.keys))
@@ -31,14 +38,14 @@ def check(op, form, case, call, tolerance=2e-5):
         )
     expected = attention(case, call | exact, stream)
     assert results[0].dtype == call["query"].dtype
-    for got, wanted, within in zip(results, expected, (tolerance, 2e-5, 2e-5), strict=False):
+    for got, wanted in zip(results, expected, strict=False):
         assert got.is_contiguous()
-        torch.testing.assert_close(got.double(), wanted, atol=within, rtol=within)
+        torch.testing.assert_close(got.double(), wanted, atol=2e-5, rtol=2e-5)
     dy = torch.randn(results[0].shape, generator=torch.Generator().manual_seed(1)).to(results[0].dtype)
     found = torch.autograd.grad(results[0], list(ours.values()), dy)
     wanted = torch.autograd.grad(expected[0], list(exact.values()), dy.double())
     for name, got, gradient in zip(ours, found, wanted, strict=True):
-        within = tolerance * max([1, *gradient.abs().flatten().tolist()])
+        within = 2e-5 * max([1, *gradient.abs().flatten().tolist()])
         torch.testing.assert_close(got.double(), gradient, atol=within, rtol=0, msg=f"{name}: {{}}".format)
 
 
@@ -51,16 +58,54 @@ def test_results_and_gradients_in_tiles_of_any_size(form, elements, monkeypatch)
         check(op_of(form), form, *random_case(seed + elements + 40 * FORMS.index(form), form))
 
 
-@pytest.mark.parametrize(("dtype", "tolerance"), [(torch.float16, 2e-3), (torch.bfloat16, 1.6e-2)])
-def test_half_precision(dtype, tolerance):
+def converted(call, dtype):
+    return {name: one.float() if getattr(one, "dtype", None) is dtype else one for name, one in call.items()}
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+def test_half_precision_is_float32_rounded_once(dtype):
+    def rounded_once(op, call):
+        narrow, wide = (seeded(op, one) for one in (call, converted(call, dtype)))
+        for got, exact in zip(narrow, wide, strict=True):
+            torch.testing.assert_close(
+                got, exact.to(got.dtype) if torch.is_tensor(got) else exact, rtol=0, atol=0
+            )
+        assert narrow[0].dtype is dtype
+        return narrow
+
     for seed in range(15):
-        check(op_of("_v2"), "_v2", *random_case(seed, dtype=dtype), tolerance)
+        _, call = random_case(seed, dtype=dtype)
+        output, peak, total, _, *stream = rounded_once(op_of("_v2"), call)
+        call |= {"dy": output.flip(-1), "attention_in": output, "softmax_max": peak, "softmax_sum": total}
+        call |= zip(("scale_value", "seed", "offset", "numels"), (call.pop("scale"), *stream), strict=True)
+        rounded_once(op_of("_grad_v2"), call)
 
 
 def test_sequences_longer_than_a_tile():
     for seed in range(8):
         case, call = random_case(seed, longest=300)
         check(op_of("_v2"), "_v2", case, call | {"keep_prob": 1.0})
+
+
+@pytest.mark.parametrize("fused", [True, False])
+def test_both_routes_of_the_backward_on_calls_that_either_can_take(fused, monkeypatch):
+    spy = Mock(wraps=passes.fused_cpu_gradients)
+    monkeypatch.setattr(passes, "fused_cpu_gradients", spy)
+    if not fused:
+        monkeypatch.setattr(passes, "_LARGEST_FUSED_LOG", -1)
+    for seed in range(30):
+        case, call = random_case(seed, "", longest=600 if seed < 3 else 9)
+        call = {name: value for name, value in call.items() if name not in ("pse", "sink")}
+        call |= {"value": call["key"].flip(-1), "keep_prob": 1.0, "sparse_mode": 2}
+        call |= {"atten_mask": TRIANGLE if seed % 3 else None} | ({"scale": 0.0} if seed % 7 == 6 else {})
+        check(op_of(""), "", case, call)
+    assert spy.call_count >= 25 if fused else not spy.called
+
+
+def test_equal_keys_share_the_gradient_of_value_however_large_their_scores():
+    x, value = torch.full((1, 1, 4, 4), 4096.0), torch.zeros(1, 1, 4, 4, requires_grad=True)
+    op_of("")(x, x, value, 1, "BNSD")[0].sum().backward()
+    assert torch.equal(value.grad, torch.ones_like(value))
 
 
 @pytest.mark.parametrize("form", FORMS)

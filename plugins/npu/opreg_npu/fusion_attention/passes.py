@@ -1,6 +1,6 @@
 """The forward and backward pass over one batch, in float32, a tile at a time.
 
-torch's fused attention cannot serve: it gives the log of each denominator, but not the maximum and the sum.
+torch's fused attention cannot serve the forward: it gives the log of a denominator, not its maximum and sum.
 """
 
 from __future__ import annotations
@@ -12,10 +12,15 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from opreg_npu.fusion_attention._torch import fused_cpu_gradients
 from opreg_npu.fusion_attention.batches import Batch
 from opreg_npu.fusion_attention.tiles import Tiling
 
 _LARGEST = torch.finfo(torch.float32).max
+# Up to this, float32 holds the log of a denominator to within 4e-6.
+_LARGEST_FUSED_LOG = 128
+# The fused kernel needs several float32 copies of a whole group of heads, of this many elements each.
+_LARGEST_FUSED_GROUP = 1 << 22
 
 
 class Gradients(NamedTuple):
@@ -65,7 +70,36 @@ def attend(batch: Batch, output: Tensor, softmax_max: Tensor, softmax_sum: Tenso
 
 def differentiate(batch: Batch, into: Gradients) -> None:
     """Write the batch's rows of the gradients, and add its share to the sink's."""
-    call, tiling = batch.call, Tiling(batch)
+    tiling = Tiling(batch)
+    if not _differentiate_fused(batch, tiling, into):
+        _differentiate_in_tiles(batch, tiling, into)
+
+
+def _differentiate_fused(batch: Batch, tiling: Tiling, into: Gradients) -> bool:
+    """Use torch's CPU kernel, which also takes the statistics as given, if it computes the same."""
+    call, rule = batch.call, tiling.plain_rule()
+    plain = rule is not None and call.keep_prob == 1 and call.sink is None and call.query_rope is None
+    if not (plain and call.query.is_cpu and call.width == call.value_width and batch.end_score > batch.score):
+        return False
+    if call.head_num // call.kv_heads * max(batch.queries, batch.keys) * call.width > _LARGEST_FUSED_GROUP:
+        return False
+    peaks, totals = (batch.of_statistics(one[..., :1]) for one in (call.softmax_max, call.softmax_sum))
+    logs = (peaks + totals.log()).squeeze(3)
+    if not logs.abs().max() <= _LARGEST_FUSED_LOG:
+        return False
+    by_query = [batch.of_queries(one) for one in (call.dy, call.query, call.attention_in)]
+    by_key = [batch.of_keys(one) for one in (call.key, call.value)]
+    for heads in tiling.heads():
+        dy, query, output, log = (_joined([one], heads.of_queries) for one in (*by_query, logs))
+        key, value = (_joined([one], heads.of_keys) for one in by_key)
+        dq, dk, dv = fused_cpu_gradients((dy, query, key, value, output, log), rule == "causal", call.scale)
+        batch.of_queries(into.query)[heads.of_queries] = dq
+        batch.of_keys(into.key)[heads.of_keys], batch.of_keys(into.value)[heads.of_keys] = dk, dv
+    return True
+
+
+def _differentiate_in_tiles(batch: Batch, tiling: Tiling, into: Gradients) -> None:
+    call = batch.call
     queries = _views(batch.of_queries, call.query, call.query_rope)
     keys, values = _views(batch.of_keys, call.key, call.key_rope), _views(batch.of_keys, call.value)
     query_grads = _views(batch.of_queries, into.query, into.query_rope)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import torch
 from torch import Tensor
@@ -49,6 +49,13 @@ class Tiling:
         self._rows = max(1, min(batch.queries, _MOST_ROWS, max(fewest, elements // (self._group * across))))
         per_kv_head = max(self._group * self._rows, call.width) * across
         self._kv_heads = max(1, min(batch.size * call.kv_heads, elements // per_kv_head))
+
+    def plain_rule(self) -> Literal["all", "causal"] | None:
+        """Whether each query sees all keys or just the keys `j <= i`, with no pse. None for anything else."""
+        low, high = self._band.diagonals(self.batch.queries, self.batch.keys)
+        if self._pse is not None or self._mask is not None or low > 1 - self.batch.queries:
+            return None
+        return "all" if high >= self.batch.keys - 1 else "causal" if high == 0 else None
 
     def heads(self) -> Iterator[Heads]:
         size, kv_heads, group = self.batch.size, self.call.kv_heads, self._group
