@@ -7,6 +7,7 @@ from collections.abc import Iterable
 import torch
 from torch import Tensor
 
+from opreg_core.schema import argument_at
 from opreg_core.verification import _torch
 from opreg_core.verification.calls import Argument, Buffer, Call, copy_to, each_result, memory_bytes
 from opreg_core.verification.devices import CPU
@@ -86,9 +87,11 @@ def _check_aliases(call: Call) -> None:
                 continue
             memory = _torch.storage_identity(leaf)
             if name is not None:
-                tensors = [argument.tensor for argument in call.tensors if argument.name == name]
+                tensors = _torch.tree_leaves(argument_at(entry.schema.by_name(call.args, call.kwargs), name))
                 if not any(
-                    (_torch.storage_identity(t), _layout(t)) == (memory, _layout(leaf)) for t in tensors
+                    (_torch.storage_identity(t), _layout(t)) == (memory, _layout(leaf))
+                    for t in tensors
+                    if t is not None
                 ):
                     raise Fault(
                         f"{label} is declared to be argument {entry.public_name(name)}, but it is not"
