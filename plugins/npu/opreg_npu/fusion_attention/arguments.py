@@ -148,7 +148,7 @@ def _check_mask(call: Attention, mask: Tensor) -> None:
     elif call.packed:
         expect_rank("atten_mask", mask, 2)
     else:
-        leading = ([], [1, 1], [call.batch, 1], [call.batch, call.head_num])
+        leading = ((), (1, 1), (call.batch, 1), (call.batch, call.head_num))
         _expect_one_shape("atten_mask", mask, [[*sizes, call.queries, call.keys] for sizes in leading])
 
 

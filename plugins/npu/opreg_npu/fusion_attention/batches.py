@@ -50,7 +50,8 @@ class Batch(NamedTuple):
         return blocks.reshape(self.size, self.call.head_num, self.queries, tensor.shape[2])
 
     def _rows(self, tensor: Tensor, start: int, length: int) -> Tensor:
-        return tensor[start : start + self.size * length].unflatten(0, (self.size, length)).transpose(1, 2)
+        rows = tensor[start : start + self.size * length]
+        return rows.view(self.size, length, *rows.shape[1:]).transpose(1, 2)
 
 
 def batches_of(call: Attention) -> list[Batch]:

@@ -38,7 +38,7 @@ def generated_bits(places: Tensor, p: float, seed: int, offset: int) -> Tensor:
     mixed = (places * _STEP).add_(int.from_bytes(digest, "little", signed=True))
     mixed.bitwise_xor_(mixed >> 30).mul_(_FIRST)
     mixed.bitwise_xor_(mixed >> 27).mul_(_SECOND)
-    return mixed.bitwise_right_shift_(64 - _PRECISION) >= round((p - 0.5) * 2**_PRECISION)
+    return torch.ge(mixed.bitwise_right_shift_(64 - _PRECISION), round((p - 0.5) * 2**_PRECISION))
 
 
 def stored_bits(places: Tensor, stream: Tensor) -> Tensor:
