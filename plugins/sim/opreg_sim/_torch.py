@@ -122,6 +122,12 @@ def hide_from_dynamo(function: F) -> F:
     return function
 
 
+def break_graphs_at(function: F) -> F:
+    """What `torch.compiler.disable` does, without importing Dynamo."""
+    vars(function)["_torchdynamo_disable"] = True
+    return hide_from_dynamo(function)
+
+
 def is_plain(tensor: Tensor) -> bool:
     """Whether a tensor has real memory, and no subclass, tracer or transform stands in front of it."""
     keys = _C._dispatch_keys(tensor)

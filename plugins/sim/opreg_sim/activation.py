@@ -31,7 +31,7 @@ def enable(chip: str | None = None, *, limits: bool | None = None) -> None:
         wanted = Settings(name or before.chip, before.limits if limits is None else limits)
         if state.current is None:
             _require_recent_torch()
-            from opreg_sim import device, provider, standins
+            from opreg_sim import device, provider, standins, triton_adapter
 
             device.require_free_slot()
             ensure_registered()
@@ -39,6 +39,7 @@ def enable(chip: str | None = None, *, limits: bool | None = None) -> None:
             device.install(standins.device_module())
             standins.install()
             provider.install()
+            triton_adapter.install()
         state.current = wanted
 
 

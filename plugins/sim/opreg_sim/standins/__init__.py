@@ -14,7 +14,7 @@ from typing import NoReturn
 
 import torch
 
-from opreg_sim import _torch, places
+from opreg_sim import _torch, places, triton_adapter
 from opreg_sim.errors import NotSimulatedError, NotSimulatedModule, not_simulated
 from opreg_sim.standins import formats, memory, operators, runtime, streams
 from opreg_sim.standins.modules import spec_for
@@ -109,9 +109,11 @@ class _Refuser:
     packages: set[str]
 
     def find_spec(self, name: str, path: object = None, target: object = None) -> None:
-        is_the_vendors = name.partition(".")[0] in self.packages
-        if is_the_vendors and sys._getframe(2).f_code.co_name == "_find_and_load_unlocked":
-            raise NotSimulatedModule(f"No module named {name!r}: {not_simulated('it')}.", name=name)
+        if name != "triton" and name.partition(".")[0] not in self.packages:
+            return
+        if sys._getframe(2).f_code.co_name == "_find_and_load_unlocked":
+            why = triton_adapter.CURE if name == "triton" else f"{not_simulated('it')}."
+            raise NotSimulatedModule(f"No module named {name!r}: {why}", name=name)
 
 
 def _refuse_hccl(*args: object) -> NoReturn:
