@@ -15,6 +15,7 @@ from torch import Tensor
 
 from opreg_core.errors import ArgumentError
 from opreg_core.maths.indices import extremes
+from opreg_core.maths.nz import strip_width
 
 # With fewer elements than this, making wider views costs more than they save.
 _WORTH_WIDENING = 1 << 12
@@ -39,7 +40,7 @@ class Slots:
     def __init__(self, name: str, slots: Tensor, pages: Tensor) -> None:
         self._kept: Tensor | None = None
         if slots.numel():
-            blocks, block_size, _, _ = pages.shape
+            blocks, block_size = pages.shape[:2]
             least, greatest = extremes(slots)
             if greatest >= blocks * block_size:
                 expected = f"be below {blocks * block_size} ({blocks} blocks of {block_size} slots)"
@@ -53,18 +54,31 @@ class Slots:
         """Copy each token into its slot. The cost does not depend on the size of the cache."""
         if self._kept is not None:
             tokens = tokens.index_select(0, self._kept)
-        blocks, block_size, outer, inner = pages.shape
-        if tokens.shape[-1] != inner or tokens.dim() != 3:
-            tokens = tokens.reshape(tokens.shape[0], outer, inner)
+        _, block_size, *token_shape = pages.shape
+        if tokens.shape[-1] != token_shape[-1] or tokens.dim() != len(token_shape) + 1:
+            tokens = tokens.reshape(tokens.shape[0], *token_shape)
         if tokens.numel() >= _WORTH_WIDENING:
             tokens, pages = as_words(tokens, pages)
         if pages.dtype.itemsize == 1 and pages.is_floating_point():
             # torch has no indexed copy for 8-bit floats.
             tokens, pages = tokens.view(torch.uint8), pages.view(torch.uint8)
         if pages.is_contiguous():
-            pages.view(blocks * block_size, outer, pages.shape[3]).index_copy_(0, self._slots, tokens)
+            pages.flatten(0, 1).index_copy_(0, self._slots, tokens)
         else:
             pages.index_put_((self._slots // block_size, self._slots % block_size), tokens)
+
+    def store_in_nz_order(self, tokens: Tensor, cache: Tensor) -> None:
+        """Like `store`, for a cache `[blocks, block_size, 1, F]` that keeps this shape but is in NZ order."""
+        if self._kept is not None:
+            tokens = tokens.index_select(0, self._kept)
+        block_size, width = cache.shape[1], strip_width(cache.dtype)
+        strips, slots = cache.shape[3] // width, self._slots[:, None]
+        # Each strip's number within its block. A strided cache has no view in which to count so.
+        places = torch.arange(strips, device=slots.device) * block_size + slots % block_size
+        cache[:, :, 0].unflatten(2, (strips, width)).index_put_(
+            (slots // block_size, places // strips, places % strips),
+            tokens.reshape(tokens.shape[0], strips, width),
+        )
 
 
 def apart(tokens: Tensor, *caches: Tensor) -> Tensor:

@@ -10,11 +10,22 @@ from torch import Tensor
 
 from opreg_core import ArgumentError
 from opreg_core.authoring.checks import FLOATS, expect_dtype
+from opreg_core.maths.quantise import to_int8_range_
 
 
 def rounded(value: Tensor, dtype: torch.dtype) -> Tensor:
     """A float32 value as a result. Callers view results, so they are contiguous whatever the inputs were."""
     return value.to(dtype).contiguous()
+
+
+def as_cached(values: Tensor, cache: Tensor, scale: Tensor | None) -> Tensor:
+    """Float32 values in a cache's dtype. An int8 cache has a scale, which multiplies."""
+    return (values if scale is None else to_int8_range_(values * scale.flatten())).to(cache.dtype)
+
+
+def indexable(tensor: Tensor) -> Tensor:
+    """The tensor, or its bytes if it holds 8-bit floats, which torch cannot index on every device."""
+    return tensor.view(torch.uint8) if tensor.is_floating_point() and tensor.element_size() == 1 else tensor
 
 
 def expect_floats(**tensors: Tensor | None) -> None:
