@@ -7,12 +7,13 @@ import subprocess
 import sys
 from collections.abc import Iterator
 from types import SimpleNamespace
+from typing import Any
 
 import torch
 from harness import Figure, duration, time_ratio
 
 import opreg
-from opreg_core import Kernel, Meta, Op, hookimpl
+from opreg_core import Family, Kernel, Meta, Op, hookimpl
 
 IMPORT = """
 import time
@@ -75,12 +76,36 @@ def call_overhead() -> Iterator[Figure]:
         yield time_ratio("A call / custom_op", lambda: ours(x), lambda: custom(x), at_most=1 / 3, rounds=61)
 
 
+def training_overhead() -> Iterator[Figure]:
+    def backward(call: Any, grad: torch.Tensor) -> torch.Tensor:
+        return grad * call.x
+
+    def save(ctx: Any, inputs: Any, output: Any) -> None:
+        ctx.save_for_backward(*inputs)
+
+    custom = torch.library.custom_op("bench::custom_trained", clone, mutates_args=())
+    custom.register_autograd(lambda ctx, grad: grad * ctx.saved_tensors[0], setup_context=save)
+    family = Family("bench", "bench")
+    family.op("trained(Tensor x) -> Tensor", clone, meta=clone, backward=backward)
+    x, grad = torch.ones(8, requires_grad=True), torch.ones(8)
+    with opreg.register_plugin(SimpleNamespace(opreg_families=hookimpl(lambda: [family]))):
+        ours, theirs = torch.ops.bench.trained, torch.ops.bench.custom_trained
+        yield time_ratio(
+            "A forward and backward / custom_op",
+            lambda: ours(x).backward(grad),
+            lambda: theirs(x).backward(grad),
+            at_most=1,
+            rounds=61,
+        )
+
+
 def ratio(name: str, ours: float, peer: float, at_most: float) -> Figure:
     return Figure(name, ours / peer, at_most=at_most, detail=f"{duration(ours)} / {duration(peer)}")
 
 
 def measure() -> Iterator[Figure]:
     yield from call_overhead()
+    yield from training_overhead()
     yield ratio("import opreg, all plugins / import torch", *median_in_fresh_processes(7, IMPORT), 0.1)
     (thousand,) = median_in_fresh_processes(3, REGISTER, "opreg", "1000")
     (ten_thousand,) = median_in_fresh_processes(3, REGISTER, "opreg", "10000")

@@ -104,6 +104,7 @@ def python_name(argument: str) -> str:
     return f"{argument}_" if iskeyword(argument) else argument
 
 
+@lru_cache(maxsize=512)
 def parse(schema: str) -> Schema:
     """Split a schema into its parts. Types are not checked: torch does that when the op is bound."""
     name = overload_name(schema)

@@ -147,6 +147,25 @@ def test_lists_keywords_and_numbers(add, backend):
     torch.testing.assert_close(torch.autograd.grad(first.sum(), (a, by)), (by.expand(2), a.sum()))
 
 
+@needs_new_torch
+def test_torch_func_passes_lists_and_numbers(add):
+    op = add(
+        "f(Tensor[] xs, int[] times, Tensor? absent=None) -> (int, Tensor)",
+        lambda xs, times, absent=None: (7, xs[0] * times[0] + xs[1] * times[1]),
+        backward=lambda call, _, grad: [[grad * times for times in call.times]],
+    )
+    assert torch.func.grad(lambda xs: op(xs, [2, 3])[1])([torch.ones(()), torch.ones(())]) == [2, 3]
+
+
+def test_a_kernel_from_torch_library_is_still_reached(add, ns):
+    op = add("f(Tensor x) -> Tensor", torch.neg, backward=lambda call, grad: -grad)
+    x = torch.ones(1, requires_grad=True)
+    assert op(x) == -1
+    with torch.library._scoped_library(ns, "IMPL") as library:
+        library.impl("f", torch.zeros_like, "CPU")
+        assert op(x) == op(x.detach()) == 0
+
+
 def test_a_missing_gradient_raises(add):
     op = add("f(Tensor x, Tensor y) -> Tensor", torch.mul, backward=lambda call, grad: {"x": grad * call.y})
     with pytest.raises(opreg.OpregError, match="none for y"):

@@ -11,6 +11,7 @@ import torch
 
 import opreg
 from opreg_core import Cure, Kernel, Meta, Op, Vendor
+from support.plugins import runner, whole_op
 
 LIBRARY = """
     import time, torch
@@ -96,6 +97,43 @@ def test_an_op_whose_schema_differs_is_left_alone_and_reported(install, declare,
     assert "int extra=0" in str(opreg.explain(f"{ns}::changed"))
     (plugin,) = [plugin for plugin in opreg.list_plugins() if plugin.name == ns]
     assert "int extra=0" in plugin.notes[0]
+
+
+OLDER = """
+    import torch
+    library = torch.library.Library("{ns}", "DEF")
+    library.define("scale(Tensor x, int by=5, *, int plus=1) -> Tensor")
+    library.define("fill(Tensor x, int value=5) -> Tensor")
+    library.impl("scale", lambda *args, **kwargs: 1 / 0, "Meta")
+    library.impl("scale", lambda *args, **kwargs: 1 / 0, "AutogradPrivateUse1")
+"""
+
+
+@pytest.mark.parametrize("backend", [None, "aot_eager"])
+def test_an_older_schema_is_adopted_with_its_defaults_and_our_gradient(
+    install, register, ns, module, backend
+):
+    def scale(x, by=2, minus=0, *, plus=0, times=1):
+        return (x * by + plus - minus) * times
+
+    install(OLDER)
+    register(
+        Vendor(ns, module=module, load=lambda: importlib.import_module(module), device="npu", cure="Buy it."),
+        *whole_op(
+            f"{ns}::scale(Tensor x, int by=2, int minus=0, *, int plus=0, int times=1) -> Tensor",
+            scale,
+            backward=lambda call, grad: grad * call.by * call.times,
+        ),
+        *whole_op(
+            f"{ns}::fill(Tensor x, int value=2, int plus=0) -> Tensor",
+            lambda x, value=2, plus=0: x.fill_(value + plus),
+            writes=("x",),
+            returns=("x",),
+        ),
+    )
+    ops, x, filled = getattr(torch.ops, ns), torch.ones(1, requires_grad=True), torch.zeros(1)
+    y = runner(lambda x, filled: (ops.scale(x), ops.fill(filled))[0], backend)(x, filled)
+    assert (y, torch.autograd.grad(y, x)[0], filled, ops.scale(x, 2, plus=0)) == (6, 5, 5, 2)
 
 
 @pytest.mark.filterwarnings("error")

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable
-from functools import partial
+from dataclasses import fields, is_dataclass
+from functools import cache, partial
 from typing import Any
 
 from opreg_core.declarations import Backend, Kernel, Limit, Op, TorchNeed
@@ -49,7 +50,6 @@ _RULES: list[tuple[str, str, Callable[[object], bool]]] = [
     ("needs", "a TorchNeed with a version such as '2.8'", _is_need),
 ]
 _RULE_OF = {name: (wanted, test) for names, wanted, test in _RULES for name in names.split()}
-_NO_DEFAULT = object()
 
 # Dynamo registers these late and then dies on a duplicate, so they cannot be looked up in time.
 _TORCH_BACKENDS = (
@@ -57,12 +57,17 @@ _TORCH_BACKENDS = (
 )
 
 
+@cache
+def _rules_of(kind: Any) -> list[tuple[str, object, str, Callable[[object], bool]]]:
+    declared = fields(kind) if is_dataclass(kind) else ()
+    return [(one.name, one.default, *_RULE_OF[one.name]) for one in declared if one.name in _RULE_OF]
+
+
 def validate(declaration: Any) -> None:
-    for name, value in vars(declaration).items():
-        if name in _RULE_OF and value is not getattr(type(declaration), name, _NO_DEFAULT):
-            wanted, test = _RULE_OF[name]
-            if not test(value):
-                raise PluginError(f"{_label(declaration)}: {name} must be {wanted}, got {value!r}")
+    values = vars(declaration)
+    for name, default, wanted, test in _rules_of(type(declaration)):
+        if values[name] is not default and not test(values[name]):
+            raise PluginError(f"{_label(declaration)}: {name} must be {wanted}, got {values[name]!r}")
     if isinstance(declaration, Kernel) and declaration.device == "meta":
         raise PluginError(f"{_label(declaration)}: declare a Meta, not a Kernel for device 'meta'")
     if isinstance(declaration, Backend) and re.fullmatch(_TORCH_BACKENDS, declaration.name):

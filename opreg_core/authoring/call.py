@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
 
 from opreg_core.errors import PluginError
@@ -30,14 +29,17 @@ class Call(_Fields):
     @classmethod
     def of(
         cls,
-        arguments: Mapping[str, Any],
+        names: tuple[str, ...],
+        values: list[Any],
         positional: int,
         needs_grad: tuple[Any, ...],
         outputs: tuple[Any, ...],
     ) -> Call:
-        items = list(arguments.items())
-        call = cls(tuple(arguments.values())[:positional], dict(items[positional:]), needs_grad)
-        vars(call).update(arguments, outputs=outputs, _names=tuple(arguments))
+        kwargs = (
+            dict(zip(names[positional:], values[positional:], strict=True)) if positional < len(names) else {}
+        )
+        call = tuple.__new__(cls, (tuple(values[:positional]), kwargs, needs_grad))
+        call.__dict__.update(zip(names, values), outputs=outputs, _names=names)  # noqa: B905 (`strict` is slow)
         return call
 
     def wants(self, argument: str) -> bool:

@@ -5,13 +5,11 @@ from __future__ import annotations
 import re
 import reprlib
 from collections.abc import Callable, Sequence
-from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from opreg_core._internal.binding import _torch
 from opreg_core.errors import ArgumentError
 from opreg_core.services import vendor_is_loaded
 
@@ -25,24 +23,6 @@ def needs_guard(namespace: str, device: str, *values: object) -> bool:
         elif isinstance(value, (list, tuple)) and needs_guard(namespace, device, *value):
             return True
     return False
-
-
-def sparing_autograd(op: Callable[..., Any]) -> Callable[..., Any]:
-    """An op with a backward enters Python twice a call. This skips autograd's turn where it has no work."""
-    return op if torch.compiler.is_compiling() else partial(_call_sparingly, op)
-
-
-def _call_sparingly(op: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-    if (
-        # On a vendor's device, autograd's key may hold the only kernel.
-        not (args and type(args[0]) is Tensor and args[0].is_cpu)
-        or (torch.is_grad_enabled() and _torch.any_requires_grad(*args, **kwargs))
-        or _torch.forward_mode["_current_level"] >= 0
-        or _torch.transforms_are_active()
-    ):
-        return op(*args, **kwargs)
-    with _torch.below_autograd():
-        return op(*args, **kwargs)
 
 
 def named_dtype(function: str, argument: str, value: object) -> torch.dtype:

@@ -87,7 +87,7 @@ def _numbered(ops: Sequence[Op], named: Schema, guarded: Vendor | None) -> Funct
     if len(ops) > 1:
         raise PluginError(f"{packet} has a numbered schema, so its function cannot choose among overloads.")
     name = ops[0].python_name or packet.partition("::")[2]
-    overload = _overload(named, guarded, _has_only_backward(ops))
+    overload = _overload(named, guarded)
     return numbered_function(name, named, overload)._replace(doc=ops[0].doc, op=packet)
 
 
@@ -104,9 +104,7 @@ def function_of(ops: Sequence[Op], guarded: Vendor | None = None) -> Function:
     lists = [python_name(slot.name) for slot in slots.values() if slot.type.startswith("SymInt[]")]
     body = "".join(f"if isinstance({one}, Tensor):\n    {one} = {one}.tolist()\n" for one in lists)
     if len(schemas) == 1:
-        return overloads[0]._replace(
-            body=body + _call(schemas[0], guarded, _has_only_backward(ops)), doc=doc, op=packet
-        )
+        return overloads[0]._replace(body=body + _call(schemas[0], guarded), doc=doc, op=packet)
 
     returns = " | ".join(dict.fromkeys(overload.returns for overload in overloads))
     overloads[1:] = [overload._replace(doc=doc.partition("\n")[0]) for overload in overloads[1:]]
@@ -160,26 +158,20 @@ def _choice(op: str, schemas: Sequence[Schema], optional: Sequence[str], guarded
     return f"{source}raise no_overload({op!r}, {listed!r}, {given})"
 
 
-def _has_only_backward(ops: Sequence[Op]) -> bool:
-    """Whether autograd's kernel does nothing but record. A traceable op's also inlines it."""
-    return all(op.backward and not op.traceable for op in ops)
-
-
-def _call(schema: Schema, guarded: Vendor | None, sparing: bool = False) -> str:
+def _call(schema: Schema, guarded: Vendor | None) -> str:
     passed = (f"{slot.name}=" * slot.keyword_only + python_name(slot.name) for slot in schema.arguments)
-    return f"return {_overload(schema, guarded, sparing)}({', '.join(passed)})"
+    return f"return {_overload(schema, guarded)}({', '.join(passed)})"
 
 
-def _overload(schema: Schema, guarded: Vendor | None, sparing: bool) -> str:
+def _overload(schema: Schema, guarded: Vendor | None) -> str:
     packet, _, overload = schema.name.partition(".")
     tensors = ", ".join(python_name(slot.name) for slot in schema.arguments if "Tensor" in slot.type)
     op = _packet(packet, guarded, tensors)
-    op = (
+    return (
         f"getattr({op}, {overload!r})"
         if python_name(overload) != overload
         else f"{op}.{overload or 'default'}"
     )
-    return f"calling.sparing_autograd({op})" if sparing else op
 
 
 def _packet(packet: str, guarded: Vendor | None, tensors: str) -> str:

@@ -49,7 +49,8 @@ def _any_requires_grad(*args: Any, **kwargs: Any) -> bool:
 any_requires_grad: Callable[..., bool] = getattr(_C, "_any_requires_grad", _any_requires_grad)
 any_autocast_enabled: Callable[[], bool] = _C._is_any_autocast_enabled
 autocast_disabled = _C._DisableAutocast
-transforms_are_active: Callable[[], bool] = _C._are_functorch_transforms_active
+increment_versions: Callable[[list[torch.Tensor]], None] = _C._increment_version
+library_slots: set[str] = torch.library._impls
 below_autograd = _C._AutoDispatchBelowAutograd
 extension_device_name: Callable[[], str] = _C._get_privateuse1_backend_name
 
@@ -77,7 +78,7 @@ def defined_schema(name: str) -> str | None:
 
 
 def has_kernel(name: str, key: str) -> bool:
-    return bool(_C._dispatch_has_kernel_for_dispatch_key(name, key))
+    return bool(_C._dispatch_has_kernel_for_dispatch_key(name, _key(key)))
 
 
 def has_meta(name: str) -> bool:
@@ -164,7 +165,7 @@ def call_at(overload: Any, key: str, args: Sequence[Any], kwargs: dict[str, Any]
 
 @cache
 def _key(name: str) -> Any:
-    return getattr(_C.DispatchKey, name)
+    return _C._dispatch_key_parse(name)
 
 
 def register_fake(library: Library, name: str, function: Callable[..., Any]) -> None:
@@ -183,6 +184,22 @@ def register_mode_rule(library: Library, name: str, mode: type, rule: Callable[.
     library._registration_handles.append(
         _simple_registry.find(name).torch_dispatch_rules.register(mode, rule)
     )
+
+
+def apply_outside_transforms(function: type[Any]) -> Callable[..., Any]:
+    """`Function.apply`, without its search for torch.func's wrappers. Under a transform it raises."""
+    apply: Callable[..., Any] = super(torch.autograd.Function, function).apply  # type: ignore[misc]
+    return apply
+
+
+def library_slot(name: str, key: str) -> str:
+    """What `library_slots` holds while `torch.library` has a kernel there. It is far quicker to ask than torch."""
+    return f"{name.replace('::', '/')}/{key}"
+
+
+def is_plain_cpu(keys: Any) -> bool:
+    """Whether the CPU's kernel is next after autograd's."""
+    return bool((keys & AFTER_AUTOGRAD).highestPriorityTypeId() == _C.DispatchKey.CPU)
 
 
 def has_tangent(tensor: torch.Tensor) -> bool:

@@ -36,8 +36,8 @@ class AboveDevice:
         self._bound = bound
         self._name = bound.entry.name
         self._owns_autograd = False
-        # For each key set that autograd's kernel has seen, the function to inline, if any.
-        self._inlined: dict[int, Function | None] = {}
+        # What autograd's kernel does for each key set that it has seen.
+        self._routes: dict[int, Function] = {}
 
     def bind(self, library: Library) -> None:
         bound, name = self._bound, self._name
@@ -58,7 +58,7 @@ class AboveDevice:
                 _torch.impl(library, name, partial(self._autocast, device), key)
 
     def forget_choices(self) -> None:
-        self._inlined = {}
+        self._routes = {}
 
     @cached_property
     def _overload(self) -> Any:
@@ -77,22 +77,31 @@ class AboveDevice:
 
     @_torch.hide_from_dynamo
     def _autograd(self, keys: Any, /, *args: Any, **kwargs: Any) -> Any:
-        if self._bound.entry.op.traceable:
-            inlined = self._inlined
-            try:
-                inline = inlined[keys.raw_repr()]
-            except KeyError:
-                chosen = self._bound.inlines_on(device_type(args, kwargs))
-                inline = inlined[keys.raw_repr()] = self._bound.inline if chosen else None
-            if inline is not None:
-                if not _torch.CAN_WRAP_KERNELS:
-                    self._note_trace(args, kwargs)
-                return self._run_inline(args, kwargs)
-        return self._run(partial(self._below_autograd, keys), args, kwargs)
+        routes = self._routes
+        try:
+            route = routes[keys.raw_repr()]
+        except KeyError:
+            route = routes[keys.raw_repr()] = self._route(keys, device_type(args, kwargs))
+        return route(*args, **kwargs)
+
+    def _route(self, keys: Any, device: str) -> Function:
+        bound = self._bound
+        if not bound.inlines_on(device):
+            onwards = partial(self._below_autograd, keys & _torch.AFTER_AUTOGRAD)
+            kernel = bound.any_device_kernel
+            if kernel is not None and _torch.is_plain_cpu(keys) and not _torch.has_kernel(self._name, "CPU"):
+                onwards = _unless_taken(self._name, kernel, onwards)
+            return lambda *args, **kwargs: self._run(onwards, args, kwargs)
+        if not _torch.CAN_WRAP_KERNELS:
+            # No other kernel sees a trace there.
+            bound.traced_on.add(device)
+        if bound.entry.op.backward is None:
+            return bound.inline
+        return lambda *args, **kwargs: self._run(bound.inline, args, kwargs)
 
     def _below_autograd(self, keys: Any, /, *args: Any, **kwargs: Any) -> Any:
         with _torch.below_autograd():
-            return self._overload.redispatch(keys & _torch.AFTER_AUTOGRAD, *args, **kwargs)
+            return self._overload.redispatch(keys, *args, **kwargs)
 
     @_torch.hide_from_dynamo
     def _transformed(self, original: Function, keys: Any, /, *args: Any, **kwargs: Any) -> Any:
@@ -187,3 +196,9 @@ class AboveDevice:
         for table in _torch.flop_tables():
             if packet in _torch.flop_formulas():
                 table.setdefault(packet, _torch.flop_formulas()[packet])
+
+
+def _unless_taken(name: str, kernel: Function, redispatch: Function) -> Function:
+    """Spares a second trip into Python, for as long as nobody gives the op a kernel for the CPU."""
+    slot, taken = _torch.library_slot(name, "CPU"), _torch.library_slots
+    return lambda *args, **kwargs: (redispatch if slot in taken else kernel)(*args, **kwargs)

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from functools import cache
 from typing import Any
 
 import torch
@@ -10,8 +11,10 @@ from torch import Tensor
 
 from opreg_core._internal.binding import _torch, refusal
 from opreg_core._internal.binding.cell import Function
+from opreg_core._internal.binding.flat import Row, Slots
+from opreg_core._internal.binding.recording import record, record_under_transforms
 from opreg_core._internal.binding.tensors import is_differentiable, map_tensors, pack, spread, tensors_in
-from opreg_core.authoring.call import Call, Unsaved
+from opreg_core.authoring.call import Call
 from opreg_core.catalogue import Entry
 from opreg_core.errors import ArgumentError, NoBackwardError, PluginError
 from opreg_core.schema import argument_at
@@ -31,46 +34,55 @@ class Backward:
         load: Callable[[], Function],
         saves: Sequence[str | int] | None,
     ) -> None:
-        self.entry, self.defaults, self.load = entry, defaults, load
-        slots = entry.schema.arguments
-        self.names = {slot.name: entry.public_name(slot.name) for slot in slots}
+        slots, results = entry.schema.arguments, entry.schema.results
+        self.entry, self.load = entry, cache(load)
+        self.places = {slot.name: place for place, slot in enumerate(slots)}
+        self.names = tuple(entry.public_name(slot.name) for slot in slots)
+        self.defaults = [defaults.get(slot.name) for slot in slots]
         self.positional = sum(not slot.keyword_only for slot in slots)
-        has_keyword_tensor = any(slot.keyword_only and "Tensor" in slot.type for slot in slots)
-        self.gradient_count = len(slots) if has_keyword_tensor else self.positional
-        self.saved: set[str | int] = {place for place in saves or () if isinstance(place, int)}
-        self.saved |= {
-            name for name, public in self.names.items() if saves is None or {name, public} & set(saves)
+        self.written = [self.places[name] for name in entry.written]
+        self.unreturned = [self.places[name] for name in unreturned_writes(entry)]
+        self.result_count = len(results)
+        saved = {
+            at for name, at in self.places.items() if saves is None or {name, self.names[at]} & set(saves)
         }
-        self.written, self.returned = entry.written, entry.returned
-        self.unreturned = unreturned_writes(entry)
-        self.constant = set(entry.op.non_differentiable)
+        self.arguments = Slots(self.names, [slot.type for slot in slots], saved)
+        types = [slot.type for slot in (*results, *(slots[place] for place in self.unreturned))]
+        kept = {place for place in saves or () if isinstance(place, int)}
+        names = [f"result {place}" for place in range(len(types))]
+        self.results = Slots(names, types, kept, entry.op.non_differentiable)
+        has_keyword_tensor = max(self.arguments.tensors, default=0) >= self.positional
+        self.gradient_count = len(slots) if has_keyword_tensor else self.positional
 
     def apply(
         self, forward: Function, args: Sequence[Any], kwargs: Mapping[str, Any], *, transformed: bool = False
     ) -> Any:
         """`transformed` says that torch.func is at work, which needs a slower kind of node."""
-        given = arguments = self.entry.schema.by_name(args, kwargs)
+        values = [*args, *self.defaults[len(args) :]]
+        for name in kwargs:
+            values[self.places[name]] = kwargs[name]
         if self.written:
-            refusal.written_tensors(self.entry, given)
-            kept = {
-                name: _copies(given[name]) for name in self.written if name in self.saved and name in given
-            }
-            arguments = given | kept
-        node = _Node(self, forward, arguments, len(args))
-        outputs = (_Transformable if transformed else _Eager).apply(node, *tensors_in(*arguments.values()))
-        results = _filled(node.results, iter(outputs))
-        if not self.written:
-            return pack(results)
-        targets = [
-            argument_at(given, alias) if alias else None for alias in (*self.returned, *self.unreturned)
-        ]
-        for target, result in zip(targets, results, strict=True):
-            for tensor, value in zip(tensors_in(target), tensors_in(result), strict=False):
-                tensor.copy_(value)
-        return pack(
-            target if alias else one
-            for alias, target, one in zip(self.returned, targets, results, strict=False)
+            refusal.written_tensors(self.entry, self.entry.schema.by_name(args, kwargs))
+            for place in set(self.written).intersection(self.arguments.saved):
+                values[place] = map_tensors(torch.clone, values[place])
+        row, flat = self.arguments.flatten(values)
+        node = Node(self, row, forward, len(args), tuple(kwargs))
+        outputs = record_under_transforms(node, flat) if transformed else record(node, *flat)
+        results = node.result_row.grouped(outputs)
+        return (
+            self._write_back(self.entry.schema.by_name(args, kwargs), results)
+            if self.written
+            else pack(results)
         )
+
+    def _write_back(self, given: Mapping[str, Any], results: list[Any]) -> Any:
+        for place, alias in enumerate((*self.entry.returned, *unreturned_writes(self.entry))):
+            if alias is not None:
+                target = argument_at(given, alias)
+                for tensor, value in zip(tensors_in(target), tensors_in(results[place]), strict=True):
+                    tensor.copy_(value)
+                results[place] = target
+        return pack(results[: self.result_count])
 
 
 def unreturned_writes(entry: Entry) -> list[str]:
@@ -79,168 +91,111 @@ def unreturned_writes(entry: Entry) -> list[str]:
     return [name for name in entry.written if name not in returned]
 
 
-class _Node:
-    """One call. It holds no tensor, only their places: autograd keeps those that are saved."""
+class Node:
+    """One call. It holds no tensor, only outlines: autograd keeps those that are saved."""
+
+    result_row: Row
 
     def __init__(
-        self, op: Backward, forward: Function, arguments: Mapping[str, Any], positional: int
+        self, op: Backward, row: Row, forward: Function, positional: int, keywords: Sequence[str]
     ) -> None:
-        self.op, self._forward, self._positional = op, forward, positional
-        self.arguments = {name: _outline(value, op.names[name]) for name, value in arguments.items()}
-        self.results: list[Any] = []
-
-    def forward(self, tensors: Sequence[Tensor]) -> tuple[Tensor, ...]:
-        op = self.op
-        arguments = dict(zip(self.arguments, _filled(self.arguments.values(), iter(tensors)), strict=True))
-        for name in op.written:
-            if name in arguments:
-                arguments[name] = _copies(arguments[name])
-        values = list(arguments.values())
-        keywords = dict(list(arguments.items())[self._positional :])
-        result = self._forward(*values[: self._positional], **keywords)
-        results = [*spread(result, len(op.returned)), *map(arguments.get, op.unreturned)]
-        self.results = [_outline(value, f"result {place}") for place, value in enumerate(results)]
-        return tuple(tensors_in(*results))
-
-    def save(self, ctx: Any, tensors: Sequence[Tensor], outputs: Sequence[Tensor]) -> None:
-        op = self.op
-        ctx.node = self
-        ctx.set_materialize_grads(False)
-        values = _filled([*self.arguments.values(), *self.results], iter((*tensors, *outputs)))
-        keys = [*self.arguments, *range(len(self.results))]
-        ctx.save_for_backward(
-            *tensors_in(*[one for key, one in zip(keys, values, strict=True) if key in op.saved])
+        self._op, self._row, self._forward, self._positional, self._keywords = (
+            op,
+            row,
+            forward,
+            positional,
+            keywords,
         )
-        if op.constant:
-            results = values[len(self.arguments) :]
-            ctx.mark_non_differentiable(*tensors_in(*(results[place] for place in op.constant)))
 
-    def backward(self, ctx: Any, grads: Sequence[Tensor | None]) -> list[Tensor | None]:
-        op = self.op
+    def forward(self, flat: Sequence[Any]) -> tuple[Any, ...]:
+        op = self._op
+        values = self._row.grouped(flat)
+        for place in op.written:
+            values[place] = map_tensors(torch.clone, values[place])
+        keywords = {name: values[op.places[name]] for name in self._keywords} if self._keywords else {}
+        results = list(spread(self._forward(*values[: self._positional], **keywords), op.result_count))
+        for place in op.unreturned:
+            results.append(values[place])
+        self.result_row, outputs = op.results.flatten(results)
+        return tuple(outputs)
+
+    def save(self, ctx: Any, flat: Sequence[Any], outputs: Sequence[Any]) -> None:
+        saved: list[Tensor | None] = []
+        ctx.node = self
+        ctx.outlines = self._row.outline(flat, saved), self.result_row.outline(outputs, saved)
+        ctx.save_for_backward(*saved)
+        if constant := self.result_row.constant:
+            ctx.mark_non_differentiable(*tensors_in(*(outputs[index] for index in constant)))
+            # Zeros for a statistic could be as large as the result itself.
+            ctx.set_materialize_grads(False)
+
+    def backward(self, ctx: Any, grads: Sequence[Any], wanted: Sequence[bool]) -> list[Tensor | None]:
+        op, row, result_row = self._op, self._row, self.result_row
         saved = ctx.saved_tensors
-        call, needs = self._call(iter(saved), iter(ctx.needs_input_grad[1:]))
-        arriving = iter(grads)
-
-        def gradient(like: Unsaved) -> Tensor:
-            grad = next(arriving)
-            return torch.zeros(like.shape, dtype=like.dtype, device=like.device) if grad is None else grad
-
-        def no_gradient(like: Unsaved) -> None:
-            next(arriving)
-
-        given = [
-            map_tensors(no_gradient if place in op.constant else gradient, result, Unsaved)
-            if _has_tensors(result)
-            else None
-            for place, result in enumerate(self.results)
-        ]
+        remaining = iter(saved)
+        arguments, results = (
+            row.restored(ctx.outlines[0], remaining),
+            result_row.restored(ctx.outlines[1], remaining),
+        )
+        needs_grad = tuple(row.grouped(wanted)[: op.gradient_count])
+        call = Call.of(op.names, arguments, op.positional, needs_grad, tuple(results[: op.result_count]))
+        given = result_row.grouped(self._with_zeros(grads, results) if result_row.constant else grads)
         try:
-            with _torch.autocast_disabled():
+            if _torch.any_autocast_enabled():
+                with _torch.autocast_disabled():
+                    found = op.load()(call, *given)
+            else:
                 found = op.load()(call, *given)
         except ArgumentError as error:
             error.op = error.op or f"The backward of {op.entry.label}"
             raise
-        gradients = self._per_tensor(found, needs)
-        if op.constant and torch.is_grad_enabled() and self._used_constants(call):
-            # A saved statistic depends on the arguments, which a second derivative would not know.
-            sources = [one for one in tensors_in(*grads, *saved) if one.requires_grad]
-            label = f"the backward of {op.entry.label}"
-            gradients = [None if one is None else refusal.refusing(one, label, sources) for one in gradients]
+        gradients = self._flat_gradients(found, wanted)
+        if result_row.constant and torch.is_grad_enabled():
+            constants = tensors_in(*(results[place] for place in op.results.constant))
+            if any(map(is_differentiable, constants)):
+                # A saved statistic depends on the arguments, which a second derivative would not know.
+                sources = [one for one in tensors_in(*grads, *saved) if one.requires_grad]
+                label = f"the backward of {op.entry.label}"
+                return [None if one is None else refusal.refusing(one, label, sources) for one in gradients]
         return gradients
 
-    def _call(self, saved: Iterator[Tensor], wanted: Iterator[bool]) -> tuple[Call, dict[str, Any]]:
-        op = self.op
-        given, needs = dict(op.defaults), {}
-        for name, outline in self.arguments.items():
-            if _has_tensors(outline):
-                needs[name] = map_tensors(lambda _: next(wanted), outline, Unsaved)
-                outline = _filled([outline], saved)[0] if name in op.saved else outline
-            given[name] = outline
-        outputs = [
-            _filled([one], saved)[0] if place in op.saved else one
-            for place, one in enumerate(self.results[: len(op.returned)])
-        ]
-        arguments = {public: given[name] for name, public in op.names.items()}
-        needs_grad = tuple([needs.get(name, False) for name in op.names][: op.gradient_count])
-        return Call.of(arguments, op.positional, needs_grad, tuple(outputs)), needs
+    def _with_zeros(self, grads: Sequence[Any], results: list[Any]) -> list[Any]:
+        row, given = self.result_row, list(grads)
+        flat = row.flat(results) if row.lengths else results
+        for index in row.tensors:
+            if index in row.constant:
+                given[index] = None
+            elif given[index] is None and (like := flat[index]) is not None:
+                given[index] = torch.zeros(like.shape, dtype=like.dtype, device=like.device)
+        return given
 
-    def _per_tensor(self, found: Any, needs: Mapping[str, Any]) -> list[Tensor | None]:
-        names, label = self.op.names, self.op.entry.label
+    def _flat_gradients(self, found: Any, wanted: Sequence[bool]) -> list[Tensor | None]:
+        op, row = self._op, self._row
         if isinstance(found, dict):
-            if unknown := found.keys() - names.values():
-                raise PluginError(f"The backward of {label} names {min(unknown)!r}, which is no argument.")
-            by_name = {name: found[public] for name, public in names.items() if public in found}
-        else:
-            by_name = dict(zip(names, found if isinstance(found, tuple | list) else (found,), strict=False))
-        gradients: list[Tensor | None] = []
-        for name, needed in needs.items():
-            grad = by_name.get(name)
-            if isinstance(needed, list):
-                if grad is not None and (isinstance(grad, Tensor) or len(grad) != len(needed)):
-                    raise PluginError(
-                        f"The backward of {label} must give {len(needed)} gradients for {names[name]}."
-                    )
-                pairs = [
-                    pair
-                    for pair in zip(needed, grad or [None] * len(needed), strict=True)
-                    if pair[0] is not None
-                ]
-            else:
-                pairs = [(needed, grad)]
-            if name not in by_name and any(wanted for wanted, _ in pairs):
-                raise NoBackwardError(
-                    f"The backward of {label} gave {len(by_name)} gradients, and none for {names[name]}, "
-                    "which requires grad: that derivative is not implemented."
+            if unknown := found.keys() - op.names:
+                raise PluginError(
+                    f"The backward of {op.entry.label} names {min(unknown)!r}, which is no argument."
                 )
-            gradients += [one if wanted else None for wanted, one in pairs]
+            given, values = found, list(map(found.get, op.names))
+        else:
+            values = list(found) if isinstance(found, (tuple, list)) else [found]
+            given = op.names[: len(values)]
+            values += [None] * (len(op.names) - len(values))
+        for place, length in row.lengths.items():
+            if values[place] is not None and (
+                isinstance(values[place], Tensor) or len(values[place]) != length
+            ):
+                raise PluginError(
+                    f"The backward of {op.entry.label} must give a gradient for each of {op.names[place]}."
+                )
+        flat = row.flat(values) if row.lengths else values
+        gradients: list[Tensor | None] = [None] * len(wanted)
+        for index in row.tensors:
+            if wanted[index]:
+                if row.names[index] not in given:
+                    raise NoBackwardError(
+                        f"The backward of {op.entry.label} gave {len(given)} gradients, and none for "
+                        f"{row.names[index]}, which requires grad: that derivative is not implemented."
+                    )
+                gradients[index] = flat[index]
         return gradients
-
-    def _used_constants(self, call: Call) -> bool:
-        return any(map(is_differentiable, tensors_in(*(call.outputs[place] for place in self.op.constant))))
-
-
-def _outline(value: Any, what: str) -> Any:
-    if isinstance(value, Tensor):
-        return Unsaved(value, what)
-    return [_outline(item, what) for item in value] if isinstance(value, list | tuple) else value
-
-
-def _has_tensors(outline: Any) -> bool:
-    return type(outline) is Unsaved or (type(outline) is list and any(map(_has_tensors, outline)))
-
-
-def _filled(outlines: Any, tensors: Iterator[Any]) -> list[Any]:
-    return [
-        next(tensors) if type(one) is Unsaved else _filled(one, tensors) if type(one) is list else one
-        for one in outlines
-    ]
-
-
-def _copies(value: Any) -> Any:
-    return map_tensors(torch.clone, value)
-
-
-class _Eager(torch.autograd.Function):
-    apply: Callable[..., tuple[Tensor, ...]]
-
-    @staticmethod
-    def forward(ctx: Any, node: _Node, *tensors: Tensor) -> tuple[Tensor, ...]:
-        outputs = node.forward(tensors)
-        node.save(ctx, tensors, outputs)
-        return outputs
-
-    @staticmethod
-    def backward(ctx: Any, *grads: Any) -> tuple[Any, ...]:
-        return None, *ctx.node.backward(ctx, grads)
-
-
-class _Transformable(_Eager):
-    generate_vmap_rule = True
-
-    @staticmethod
-    def forward(node: _Node, *tensors: Tensor) -> tuple[Tensor, ...]:  # type: ignore[override]
-        return node.forward(tensors)
-
-    @staticmethod
-    def setup_context(ctx: Any, inputs: Sequence[Any], output: Sequence[Tensor]) -> None:
-        inputs[0].save(ctx, inputs[1:], output)

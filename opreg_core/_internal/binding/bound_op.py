@@ -39,6 +39,7 @@ class BoundOp:
         self.vendor_has_meta = adopted and _torch.has_meta(entry.name)
         # The devices for which a trace holds the portable kernel in the op's place.
         self.traced_on: set[str] = set()
+        self.any_device_kernel: Function | None = None
         self._library = library
         self._preferred: Sequence[str] = ()
         self._cells: dict[str, Cell] = {}
@@ -56,7 +57,7 @@ class BoundOp:
     def overrules_meta(self) -> bool:
         """Whether our meta serves the devices that are not the vendor's, in place of the vendor's."""
         has_one = self.entry.meta is not None or self.entry.op.traceable
-        return self.vendor_has_meta and has_one and _torch.ANY_DEVICE in self._cells
+        return self.vendor_has_meta and has_one and self.any_device_kernel is not None
 
     def bind_slots(self) -> None:
         """What every op needs at once. The rest waits for `prepare`."""
@@ -67,22 +68,18 @@ class BoundOp:
             _torch.define(library, self.entry.op.schema, _tags(tuple(self.entry.op.tags)))
         if not self._vendor_has(_torch.ANY_DEVICE, "CompositeImplicitAutograd"):
             takes_tensors = any("Tensor" in slot.type for slot in self.entry.schema.arguments)
-            _torch.impl(
-                library,
-                name,
-                self._slot(_torch.ANY_DEVICE, None if takes_tensors else "cpu"),
-                _torch.ANY_DEVICE,
-            )
-            if not self.vendor_has_meta:
-                _torch.register_fake(library, name, self.meta)
+            self.any_device_kernel = self._slot(_torch.ANY_DEVICE, None if takes_tensors else "cpu")
+            _torch.impl(library, name, self.any_device_kernel, _torch.ANY_DEVICE)
 
     def prepare(self, twin_library: Callable[[], Library]) -> None:
-        """Bind the part above the device's kernel, before the op's first use."""
+        """Bind the meta and the part above the device's kernel, before the op's first use."""
         from opreg_core._internal.binding.above_device import AboveDevice
 
         entry = self.entry
         if self._above or self.left_to_vendor or self._vendor_has("CompositeImplicitAutograd"):
             return
+        if self.any_device_kernel is not None and not _torch.has_meta(entry.name):
+            _torch.register_fake(self._library, entry.name, self.meta)
         # A vendor's own way to functionalize leads to its other ops, which only its device need have.
         functionalized = self._vendor_has("Functionalize") and not entry.op.writes
         if (repair.needs_repair(entry) or functionalized) and not _torch.defined_schema(
@@ -147,7 +144,7 @@ class BoundOp:
 
     def inlines_on(self, device: str | None) -> bool:
         selection, portable = self._select(device), self.entry.portable
-        if not (self.entry.op.traceable and portable and _torch.ANY_DEVICE in self._cells):
+        if not (self.entry.op.traceable and portable and self.any_device_kernel is not None):
             return False
         return [one.kernel for one in selection.chain] == [portable.declaration] and not selection.stand_ins
 

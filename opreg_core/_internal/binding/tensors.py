@@ -13,13 +13,13 @@ def tensors_in(*values: Any) -> list[Tensor]:
     for value in values:
         if isinstance(value, Tensor):
             found.append(value)
-        elif isinstance(value, list | tuple):
+        elif isinstance(value, (list, tuple)):
             found += tensors_in(*value)
     return found
 
 
 def map_tensors(function: Callable[[Any], Any], value: Any, kind: Any = Tensor) -> Any:
-    if isinstance(value, list | tuple):
+    if isinstance(value, (list, tuple)):
         return [map_tensors(function, item, kind) for item in value]
     return function(value) if isinstance(value, kind) else value
 

@@ -6,7 +6,6 @@ from collections.abc import Mapping
 from typing import Any
 
 from torch import Tensor, is_grad_enabled
-from torch.autograd.graph import increment_version
 
 from opreg_core._internal.binding import _torch, refusal
 from opreg_core._internal.binding._torch import any_autocast_enabled, any_requires_grad, forward_mode
@@ -60,7 +59,7 @@ def counting_writes(entry: Entry, kernel: Function) -> Function:
         result = kernel(*args, **kwargs)
         for place, name in places:
             value = args[place] if place < len(args) else kwargs.get(name)
-            increment_version(value if isinstance(value, Tensor) else tensors_in(value))
+            _torch.increment_versions([value] if type(value) is Tensor else tensors_in(value))
         return result
 
     return run
