@@ -13,7 +13,7 @@ from support.processes import run_python
 pytestmark = needs_device
 
 LAUNCH = """
-    import os, sys, torch, triton
+    import os, sys, triton, torch
     from opreg_sim import SimulatorError
 
     kernel = triton.KernelInterface()

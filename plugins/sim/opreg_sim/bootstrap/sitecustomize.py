@@ -20,13 +20,13 @@ _STAND_INS = os.environ.get("OPREG_SIM_STAND_INS", "torch_npu acl").split()
 
 
 class _Trigger:
-    """An import hook that waits for torch, or for a package that the simulator stands in for."""
+    """An import hook that waits for torch, or for a package that the simulator stands in for or adapts."""
 
     def __init__(self) -> None:
         self._searching = False
 
     def find_spec(self, name: str, path: object = None, target: object = None) -> ModuleSpec | None:
-        if self._searching or "torch" in sys.modules or name not in ("torch", *_STAND_INS):
+        if self._searching or "torch" in sys.modules or name not in ("torch", "triton", *_STAND_INS):
             return None
         if not _search("opreg_sim"):
             sys.stderr.write(
