@@ -7,7 +7,7 @@ import gc
 import sys
 import threading
 from collections.abc import Callable, Mapping, Sequence
-from functools import partial, reduce, wraps
+from functools import cache, partial, reduce, wraps
 from importlib import import_module
 from types import ModuleType
 from typing import Any, NoReturn, TypeVar
@@ -57,11 +57,26 @@ set_neg: Callable[[Tensor, bool], None] = _C._set_neg
 extension_device_name: Callable[[], str] = _C._get_privateuse1_backend_name
 
 _set_storage = torch.ops.aten.set_.source_Storage_storage_offset._handle.redispatch_boxed
+_restride: Callable[..., Tensor] = torch.ops.aten.as_strided.default._handle.redispatch_boxed
 
 
-def blank_device_tensor(dtype: torch.dtype) -> Tensor:
+def blank_device_tensor(dtype: torch.dtype, device: torch.device) -> Tensor:
+    if device.index:
+        return _restride(CPU_KEYS, _template(dtype, device, torch.is_inference_mode_enabled()), (0,), (1,))
     tensor: Tensor = _C._acc.create_empty_tensor((0,), dtype)
     return tensor
+
+
+@cache
+def _template(dtype: torch.dtype, device: torch.device, is_inference: bool) -> Tensor:
+    """Only a wrapper subclass can be made with another index. The CPU's view of one is a plain tensor."""
+
+    class Wrapper(Tensor):
+        __torch_dispatch__: Any = classmethod(lambda *call: NotImplemented)
+
+    return _restride(
+        CPU_KEYS, Tensor._make_wrapper_subclass(Wrapper, (0,), dtype=dtype, device=device), (0,), (1,)
+    )
 
 
 def lay_over(tensor: Tensor, storage: UntypedStorage, like: Tensor) -> None:

@@ -12,8 +12,8 @@ import click
 from opreg_ascend.chips import DEFAULT_CHIP
 from opreg_sim import places
 from opreg_sim.errors import SimulatorError
-from opreg_sim.settings import chip_name
-from opreg_sim.state import AUTOLOAD, CHIP_VARIABLE, LIMITS_VARIABLE, STAND_INS_VARIABLE
+from opreg_sim.settings import MAX_DEVICES, VISIBLE_DEVICES, chip_name
+from opreg_sim.state import AUTOLOAD, CHIP_VARIABLE, DEVICES_VARIABLE, LIMITS_VARIABLE, STAND_INS_VARIABLE
 
 _BOOTSTRAP = str(Path(__file__).with_name("bootstrap"))
 # Short options are Python's: click would find a -h in -mhttp.server.
@@ -36,15 +36,22 @@ def _chip(context: click.Context, option: click.Parameter, text: str) -> str:
     metavar="NAME",
     help="A model, or a family: 910B, 910_93, 310P or 950.",
 )
+@click.option(
+    "--devices",
+    type=click.IntRange(1, MAX_DEVICES),
+    metavar="N",
+    help=f"How many devices there are. By default one, or as many as {VISIBLE_DEVICES} names.",
+)
 @click.option("--no-limits", is_flag=True, help="Also run the calls that the chip would refuse.")
 @click.argument("program", nargs=-1, type=click.UNPROCESSED, metavar="PROGRAM [ARGS]...")
-def simulate(chip: str, no_limits: bool, program: tuple[str, ...]) -> None:
+def simulate(chip: str, devices: int | None, no_limits: bool, program: tuple[str, ...]) -> None:
     """Run a program with a simulated npu device. Its child processes get the device too.
 
     \b
     opreg simulate train.py --epochs 1
     opreg simulate --chip 310P -m pytest tests
     opreg simulate -c "import torch; print(torch.ones(2).npu())"
+    opreg simulate --devices 2 torchrun --nproc-per-node 2 train.py
     opreg simulate opreg verify --device npu
     """
     if program == ("-h",):
@@ -55,6 +62,7 @@ def simulate(chip: str, no_limits: bool, program: tuple[str, ...]) -> None:
     environment = os.environ | {
         AUTOLOAD: "0",
         CHIP_VARIABLE: chip,
+        DEVICES_VARIABLE: str(devices or ""),
         LIMITS_VARIABLE: "0" if no_limits else "1",
         STAND_INS_VARIABLE: " ".join(sorted(places.packages())),
         "PYTHONPATH": os.pathsep.join(search_path),
@@ -73,7 +81,7 @@ def _command_line(program: tuple[str, ...]) -> list[str]:
         raise click.UsageError("Name a script, -m MODULE, -c CODE or a command to run.")
     first, *rest = program
     if first.startswith("--"):
-        raise click.NoSuchOption(first, possibilities=["--chip", "--no-limits"])
+        raise click.NoSuchOption(first, possibilities=["--chip", "--devices", "--no-limits"])
     if first.startswith("-") or _is_script(first):
         return [sys.executable, *program]
     # This Python's own commands come first, even where its environment is not activated.

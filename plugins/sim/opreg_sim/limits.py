@@ -17,7 +17,7 @@ from opreg_core.catalogue import Entry
 from opreg_core.errors import PluginError, chain_text
 from opreg_core.limits import limit_test, listed_limits
 from opreg_sim import _torch
-from opreg_sim.device.memory import NPU
+from opreg_sim.device.indices import DEVICES
 from opreg_sim.errors import LimitError, LimitWarning
 
 _LIBRARY = re.compile(r"opreg_|torch(\.|$)")
@@ -29,7 +29,7 @@ class _Moved(Tensor):
 
     is_cpu = False
     is_npu = True
-    device = NPU
+    device = DEVICES[0]
 
 
 class LimitCheck:

@@ -61,13 +61,21 @@ class _Kernel:
         entry = self._entry
         op = services.get_op(explicit(entry.name))
         compute = _host_kernel(entry, op)
-        if "nondeterministic_seeded" in entry.op.tags or Tag.nondeterministic_seeded in op.tags:
+        if draws := "nondeterministic_seeded" in entry.op.tags or Tag.nondeterministic_seeded in op.tags:
             compute = drawing(op, compute)
-        chip, enforced = settings()
+        chip, enforced, _ = settings()
         if enforced and entry.op.limits:
             compute = partial(LimitCheck(entry, op, chip, moved).then, compute)
         written, host_args = frozenset(entry.written), entry.op.host_args
-        return Plan(entry.name, compute, self._names, written, host_args, host_results=entry.op.host_results)
+        return Plan(
+            entry.name,
+            compute,
+            self._names,
+            written,
+            host_args,
+            host_results=entry.op.host_results,
+            draws=draws,
+        )
 
 
 def _host_kernel(entry: Entry, op: Any) -> Function:

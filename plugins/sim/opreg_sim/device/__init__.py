@@ -10,7 +10,6 @@ import torch
 
 from opreg_sim import _torch, native_guard
 from opreg_sim.device import kernels, randomness, storages
-from opreg_sim.device.memory import NPU
 from opreg_sim.errors import NotSimulatedError, SimulatorError, not_simulated
 from opreg_sim.state import AUTOLOAD
 
@@ -31,7 +30,7 @@ def require_free_slot() -> None:
 def install(module: ModuleType) -> None:
     """Claim the slot, with `module` as `torch.npu`."""
     _torch.claim_device_slot("npu", module)
-    native_guard.answer_with(NPU)
+    native_guard.install()
     storages.patch()
     kernels.register()
     _torch.serve_random_replays("npu", randomness.run_and_save_state, randomness.run_with_state)

@@ -11,7 +11,7 @@ from torch import Tensor
 from torch.library import Library, fallthrough_kernel
 
 from opreg_sim import _torch
-from opreg_sim.device.memory import NPU
+from opreg_sim.device.indices import is_on_npu
 from opreg_sim.errors import SimulatorError
 
 _LOWER = """
@@ -56,7 +56,7 @@ def _refuse_cross_entropy(*args: object, **kwargs: object) -> NoReturn:
 def _is_eligible(value: object) -> bool:
     if not isinstance(value, Tensor):
         return False
-    return value.device == NPU and value.is_floating_point() and value.dtype != torch.float64
+    return is_on_npu(value) and value.is_floating_point() and value.dtype != torch.float64
 
 
 def _widest(arguments: Any) -> torch.dtype:

@@ -10,7 +10,8 @@ from torch import Tensor
 from torch.library import Library
 
 from opreg_sim import _torch
-from opreg_sim.device.memory import NPU, host_view
+from opreg_sim.device.indices import is_on_npu
+from opreg_sim.device.memory import host_view
 
 _unfused_attention = _torch.composite_kernel(torch.ops.aten.scaled_dot_product_attention.default)
 _has_same_backend = _torch.composite_kernel(_torch.aten_op("_has_compatible_shallow_copy_type"))
@@ -59,7 +60,7 @@ def _attention(
 
 
 def _can_fuse(tensors: list[Tensor], dropout: float, causal: bool, options: dict[str, Any]) -> bool:
-    if not all(_torch.is_plain(tensor) and tensor.device == NPU for tensor in tensors):
+    if not all(_torch.is_plain(tensor) and is_on_npu(tensor) for tensor in tensors):
         return False
     query, key, value, *masks = tensors
     if key.dtype != query.dtype or value.dtype != query.dtype or not query.numel() or not value.numel():

@@ -3,18 +3,22 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor, UntypedStorage
 
 from opreg_sim import _torch
-from opreg_sim.device.memory import CPU, NPU, device_storage, device_view, follow_host, host_view, is_npu
+from opreg_sim.device import indices
+from opreg_sim.device.memory import CPU, device_storage, device_view, follow_host, host_view
 from opreg_sim.device.plans import Plan
 from opreg_sim.errors import NotSimulatedError, SimulatorError, not_simulated
 
 # Asking `isinstance(value, Tensor)` of these is slow, since it goes through a metaclass.
 _AS_THEY_ARE = frozenset({type(None), bool, int, float, str, torch.dtype, torch.layout, torch.memory_format})
+_NPUS = frozenset(indices.DEVICES)
 
 
 class Observer:
@@ -35,11 +39,15 @@ def execute(plan: Plan, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
 class Call:
     """One call's arguments as the host sees them. It holds no cycle, so tensors are freed promptly."""
 
-    __slots__ = ("args", "kwargs", "leaves_device", "plan", "views", "written")
+    __slots__ = ("args", "device", "kwargs", "leaves_device", "plan", "source", "stray", "views", "written")
 
     def __init__(self, plan: Plan, args: Sequence[Any], kwargs: Mapping[str, Any]) -> None:
         self.plan = plan
         self.leaves_device = False
+        # Where the results are asked for, where the tensors are, and an argument that is elsewhere.
+        self.device: torch.device | None = None
+        self.source: torch.device | None = None
+        self.stray: tuple[str, torch.device] | None = None
         # Pairs of a caller's tensor and its host view.
         self.views: list[tuple[Tensor, Tensor]] = []
         self.written: list[tuple[Tensor, Tensor]] = []
@@ -51,6 +59,19 @@ class Call:
         for name, value in kwargs.items():
             if type(value) not in _AS_THEY_ARE:
                 self.kwargs[name] = self._lower(name, value)
+        if self.stray is not None:
+            name, elsewhere = self.stray
+            raise SimulatorError(
+                "Expected all tensors to be on the same device, but found at least two devices, "
+                f"{self.source or self.target} and {elsewhere}! (argument {name!r} of {plan.name} is on {elsewhere})"
+            )
+        if plan.draws:
+            self.plan = replace(plan, compute=partial(indices.run_on, self.target.index, plan.compute))
+
+    @property
+    def target(self) -> torch.device:
+        """The device of the results."""
+        return self.device or self.source or indices.DEVICES[indices.current()]
 
     def compute(self) -> Any:
         """The results, still on the host."""
@@ -70,8 +91,12 @@ class Call:
 
     def _lower(self, name: str, value: Any) -> Any:
         if isinstance(value, Tensor):
-            if value.device != NPU:
+            if (device := value.device) not in _NPUS:
                 return self._foreign(name, value)
+            if self.source is None:
+                self.source = device
+            elif device != self.source and self.plan.name != "aten::copy_":
+                self.stray = self.stray or (name, device)
             # Kernels may compare their arguments by identity.
             for known, view in self.views:  # noqa: B007
                 if known is value:
@@ -85,7 +110,8 @@ class Call:
         if type(value) is list and value and type(value[0]) is not int:
             return [self._lower(name, item) for item in value]
         if type(value) is torch.device:
-            if is_npu(value):
+            if value.type == "npu":
+                self.device = indices.resolve(value)
                 return CPU
             self.leaves_device = True
         return value
@@ -95,10 +121,7 @@ class Call:
         # A scalar travels by value, and an empty placeholder is never read.
         is_harmless = (tensor.dim() == 0 or tensor.size() == (0,)) and name not in plan.written
         if not (tensor.is_cpu and (is_harmless or name in plan.may_be_on_host)):
-            raise SimulatorError(
-                "Expected all tensors to be on the same device, but found at least two devices, "
-                f"{NPU} and {tensor.device}! (argument {name!r} of {plan.name} is on {tensor.device})"
-            )
+            self.stray = self.stray or (name, tensor.device)
         if name in plan.written:
             self.views.append((tensor, tensor))
             self.leaves_device = plan.name == "aten::copy_"
@@ -125,7 +148,7 @@ class Call:
         for tensor, view in self.views:
             if view.untyped_storage() is host and tensor is not view:
                 return tensor.untyped_storage()
-        return device_storage(host)
+        return device_storage(host, self.target)
 
 
 def _follow(tensor: Tensor, view: Tensor) -> None:

@@ -12,7 +12,7 @@ from torch.library import Library
 from opreg_sim import _torch
 from opreg_sim.device import autocast, composites, pinning
 from opreg_sim.device.execution import execute
-from opreg_sim.device.memory import CPU, NPU, device_storage, follow_host, host_storage
+from opreg_sim.device.memory import CPU, device_storage, follow_host, host_storage
 from opreg_sim.device.plans import Plan, plan_for
 from opreg_sim.errors import NotSimulatedError, SimulatorError, not_simulated
 
@@ -106,7 +106,7 @@ def _to_copy(tensor: Tensor, *, non_blocking: bool = False, **options: Any) -> A
 @_torch.hide_from_dynamo
 def _set_storage(tensor: Tensor, source: Any, *geometry: Any) -> Tensor:
     storage: UntypedStorage = source.untyped()
-    if tensor.device != NPU or storage.device != NPU:
+    if tensor.device != storage.device:
         raise SimulatorError(
             f"Attempted to set the storage of a tensor on {tensor.device} to a storage on {storage.device}."
         )
@@ -127,4 +127,4 @@ def _set_tensor(tensor: Tensor, source: Tensor) -> Tensor:
 
 @_torch.hide_from_dynamo
 def _set_empty(tensor: Tensor) -> Tensor:
-    return _set_storage(tensor, device_storage(UntypedStorage(0, device=CPU)))
+    return _set_storage(tensor, device_storage(UntypedStorage(0, device=CPU), tensor.device))

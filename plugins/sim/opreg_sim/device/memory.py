@@ -13,12 +13,9 @@ import torch
 from torch import Tensor, UntypedStorage
 
 from opreg_sim import _torch
-from opreg_sim.errors import NotSimulatedError, not_simulated
+from opreg_sim.device.indices import DEVICES
 
 CPU = torch.device("cpu")
-# The slot, since its name "npu" may not be registered yet.
-NPU = torch.device("privateuseone", 0)
-_SPELLINGS = (NPU, torch.device("privateuseone"))
 
 
 class _Lease:
@@ -55,16 +52,7 @@ class Usage:
         return lease
 
 
-usage = Usage()
-
-
-def is_npu(device: torch.device) -> bool:
-    """Whether a device is the simulated one. A further npu raises."""
-    if device in _SPELLINGS:
-        return True
-    if device.type == "npu":
-        raise NotSimulatedError(f"{not_simulated(f'The device {device}')}, which has npu:0 only.")
-    return False
+usages = tuple(Usage() for _ in DEVICES)
 
 
 def host_storage(storage: UntypedStorage) -> UntypedStorage:
@@ -73,11 +61,11 @@ def host_storage(storage: UntypedStorage) -> UntypedStorage:
     return _torch.storage_over(storage.data_ptr(), CPU, storage.nbytes()) if host is None else host
 
 
-def device_storage(host: UntypedStorage) -> UntypedStorage:
+def device_storage(host: UntypedStorage, device: torch.device) -> UntypedStorage:
     size = host.nbytes()
-    storage = _torch.storage_over(host.data_ptr(), NPU, size)
+    storage = _torch.storage_over(host.data_ptr(), device, size)
     attributes = storage.__dict__
-    attributes["host"], attributes["lease"] = host, usage.lease(size)
+    attributes["host"], attributes["lease"] = host, usages[device.index].lease(size)
     return storage
 
 
@@ -87,7 +75,7 @@ def follow_host(storage: UntypedStorage) -> None:
     if host.data_ptr() != storage.data_ptr() or host.nbytes() != storage.nbytes():
         _torch.move_storage(storage, host.data_ptr(), host.nbytes())
         storage.__dict__.pop("lease", None)
-        storage.__dict__["lease"] = usage.lease(host.nbytes())
+        storage.__dict__["lease"] = usages[storage.device.index].lease(host.nbytes())
 
 
 def host_view(tensor: Tensor) -> Tensor:
@@ -105,7 +93,7 @@ def host_view(tensor: Tensor) -> Tensor:
 
 def device_view(tensor: Tensor, storage: UntypedStorage) -> Tensor:
     """A device tensor over `storage`, with the geometry of a host tensor over the same memory."""
-    view = _torch.blank_device_tensor(tensor.dtype)
+    view = _torch.blank_device_tensor(tensor.dtype, storage.device)
     _torch.lay_over(view, storage, tensor)
     if tensor.is_conj() or tensor.is_neg():
         return _with_signs_of(tensor, view)

@@ -47,6 +47,7 @@ class Plan:
     may_be_on_host: Collection[str]
     needs_values: bool = False
     host_results: Collection[int] = ()
+    draws: bool = False
 
 
 def plan_for(op: Any) -> Plan:
@@ -61,7 +62,7 @@ def plan_for(op: Any) -> Plan:
         compute = partial(_multiply_widened, compute, functional, name.endswith("_"))
     if name in ("aten::histc", "aten::histc.out"):
         compute = partial(_count_any_dtype, compute)
-    if torch.Tag.nondeterministic_seeded in op.tags:
+    if draws := torch.Tag.nondeterministic_seeded in op.tags:
         compute = drawing(op, compute)
     if op.namespace == "aten":
         index_lists = [
@@ -80,7 +81,7 @@ def plan_for(op: Any) -> Plan:
     if op.namespace == "aten" and "backward" not in name:
         written += [name for name in names if name in _UNDECLARED_WRITES]
     needs_values = torch.Tag.data_dependent_output in op.tags or torch.Tag.dynamic_output_shape in op.tags
-    return Plan(name, compute, names, frozenset(written), frozenset(on_host), needs_values)
+    return Plan(name, compute, names, frozenset(written), frozenset(on_host), needs_values, draws=draws)
 
 
 def _multiply_widened(

@@ -1,4 +1,4 @@
-"""The device's random state: a seed and an offset, as on the hardware. The numbers are the CPU's kind."""
+"""Each device's random state: a seed and an offset, as on the hardware. The numbers are the CPU's kind."""
 
 from __future__ import annotations
 
@@ -13,6 +13,7 @@ from torch import Tensor
 
 from opreg_core import ArgumentError
 from opreg_sim import _torch
+from opreg_sim.device import indices
 
 Function = Callable[..., Any]
 
@@ -72,14 +73,21 @@ class DeviceGenerator(torch.Generator):
         return torch.Generator().manual_seed((self.initial_seed() + offset // _STEP * _SPREAD) % 2**64)
 
 
-generator = DeviceGenerator()
+generators = tuple(DeviceGenerator() for _ in indices.DEVICES)
+
+
+def _generator_for(args: Any, kwargs: Any) -> DeviceGenerator:
+    tensors = [value for value in _torch.tree_leaves((args, kwargs)) if isinstance(value, Tensor)]
+    device = kwargs.get("device") or next(filter(indices.is_on_npu, tensors)).device
+    return generators[indices.resolve(torch.device(device)).index]
 
 
 def run_and_save_state(op: Function, /, *args: Any, **kwargs: Any) -> tuple[Tensor, Any]:
-    return generator.get_state(), op(*args, **kwargs)
+    return _generator_for(args, kwargs).get_state(), op(*args, **kwargs)
 
 
 def run_with_state(state: Tensor, op: Function, /, *args: Any, **kwargs: Any) -> Any:
+    generator = _generator_for(args, kwargs)
     before = generator.get_state()
     try:
         generator.set_state(state)
@@ -89,7 +97,7 @@ def run_with_state(state: Tensor, op: Function, /, *args: Any, **kwargs: Any) ->
 
 
 def drawing(op: Any, compute: Function) -> Function:
-    """`compute` for a random op, drawing from the device's generator unless the call brings its own."""
+    """`compute` for a random op, drawing from the selected device's generator unless the call brings its own."""
     names = [argument.name for argument in _torch.arguments_of(op)]
     if "generator" in names:
         return partial(_draw_by_argument, compute, names.index("generator"))
@@ -103,7 +111,10 @@ def drawing(op: Any, compute: Function) -> Function:
 
 def _draw_by_argument(draw: Function, place: int, /, *args: Any, **kwargs: Any) -> Any:
     given = args[place] if place < len(args) else kwargs.get("generator")
-    if given is not None and not _torch.is_same_generator(given, generator):
+    generator: DeviceGenerator | None = generators[indices.current()]
+    if given is not None:
+        generator = next((one for one in generators if _torch.is_same_generator(given, one)), None)
+    if generator is None:
         return draw(*args, **kwargs)
     if place < len(args):
         return draw(*args[:place], generator.for_one_op(), *args[place + 1 :], **kwargs)
@@ -111,7 +122,7 @@ def _draw_by_argument(draw: Function, place: int, /, *args: Any, **kwargs: Any) 
 
 
 def _draw_by_swapping(draw: Function, /, *args: Any, **kwargs: Any) -> Any:
-    host = torch.default_generator
+    host, generator = torch.default_generator, generators[indices.current()]
     with _lock:
         saved, offset = host.get_state(), generator.get_offset()
         lent = generator.for_one_op().get_state()

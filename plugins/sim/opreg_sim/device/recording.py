@@ -12,7 +12,7 @@ from opreg_sim import _torch
 from opreg_sim.device.execution import Call
 from opreg_sim.device.pinning import is_pinned
 from opreg_sim.device.plans import Plan
-from opreg_sim.device.randomness import generator
+from opreg_sim.device.randomness import generators
 from opreg_sim.errors import CaptureError
 
 # These only allocate, so they give the device nothing to do.
@@ -48,7 +48,7 @@ class Recorder:
     def __init__(self) -> None:
         self.steps: list[Any] = []
         self._before: dict[int, tuple[UntypedStorage, UntypedStorage]] = {}
-        self._offset = generator.get_offset()
+        self._offsets = [generator.get_offset() for generator in generators]
 
     def record(self, call: Call) -> Any:
         if call.plan.name.endswith(_NO_TASKS):
@@ -80,7 +80,8 @@ class Recorder:
                     storage[: before.nbytes()].copy_(before)
         self._before.clear()
         # Each replay draws afresh.
-        generator.set_offset(min(self._offset, generator.get_offset()))
+        for generator, offset in zip(generators, self._offsets, strict=True):
+            generator.set_offset(min(offset, generator.get_offset()))
 
 
 def _baked(tensor: Tensor) -> Tensor:

@@ -11,7 +11,8 @@ from torch import UntypedStorage
 from torch.multiprocessing.reductions import reduce_storage
 from torch.utils.backend_registration import generate_methods_for_privateuse1_backend
 
-from opreg_sim.device.memory import CPU, NPU, device_storage, follow_host, host_storage, is_npu
+from opreg_sim.device.indices import is_on_npu, resolve
+from opreg_sim.device.memory import CPU, device_storage, follow_host, host_storage
 
 _construct = UntypedStorage.__new__
 _new = UntypedStorage.new
@@ -30,17 +31,18 @@ def patch() -> None:
 
 def _construct_anywhere(cls: type[UntypedStorage], /, *args: Any, **kwargs: Any) -> UntypedStorage:
     device = kwargs.get("device")
-    if device is not None and is_npu(torch.device(device)):
-        return device_storage(_construct(UntypedStorage, *args, **kwargs | {"device": CPU}))
+    if device is not None and torch.device(device).type == "npu":
+        place = resolve(torch.device(device))
+        return device_storage(_construct(UntypedStorage, *args, **kwargs | {"device": CPU}), place)
     return _construct(cls, *args, **kwargs)
 
 
 def _new_like(storage: UntypedStorage) -> Any:
-    return UntypedStorage(device=NPU) if storage.device == NPU else _new(storage)
+    return UntypedStorage(device=storage.device) if is_on_npu(storage) else _new(storage)
 
 
 def _resize_anywhere(storage: UntypedStorage, size: int) -> Any:
-    if storage.device != NPU:
+    if not is_on_npu(storage):
         return _resize(storage, size)
     _resize(host_storage(storage), size)
     follow_host(storage)
@@ -49,12 +51,14 @@ def _resize_anywhere(storage: UntypedStorage, size: int) -> Any:
 
 def _share_anywhere(storage: UntypedStorage) -> Any:
     """Another process gets the same memory, as it would on a device."""
-    if storage.device != NPU:
+    if not is_on_npu(storage):
         return reduce_storage(storage)
     recipe = reduce_storage(host_storage(storage))
     follow_host(storage)
-    return _rebuild_shared, recipe
+    return _rebuild_shared, (*recipe, storage.device)
 
 
-def _rebuild_shared(rebuild: Callable[..., UntypedStorage], arguments: tuple[Any, ...]) -> UntypedStorage:
-    return device_storage(rebuild(*arguments))
+def _rebuild_shared(
+    rebuild: Callable[..., UntypedStorage], arguments: tuple[Any, ...], device: torch.device
+) -> UntypedStorage:
+    return device_storage(rebuild(*arguments), resolve(device))

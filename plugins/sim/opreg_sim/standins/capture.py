@@ -7,6 +7,7 @@ from collections import deque
 from dataclasses import dataclass
 from typing import Any
 
+from opreg_sim.device import indices
 from opreg_sim.device.execution import Call, observer
 from opreg_sim.device.recording import Recorder
 from opreg_sim.errors import CaptureError
@@ -14,8 +15,9 @@ from opreg_sim.errors import CaptureError
 
 class _Current(threading.local):
     def __init__(self) -> None:
-        self.stream: Any = None
-        # The streams that open blocks will go back to.
+        # By the index of their device.
+        self.streams: dict[int, Any] = {}
+        # The blocks that are open.
         self.outer: list[Any] = []
 
 
@@ -55,7 +57,8 @@ _lock = threading.RLock()
 
 
 def current_stream_id() -> int:
-    return 0 if current.stream is None else int(current.stream.stream_id)
+    stream = current.streams.get(indices.current())
+    return 0 if stream is None else int(stream.stream_id)
 
 
 def start_recording() -> Recorder:

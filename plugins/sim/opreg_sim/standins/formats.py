@@ -16,7 +16,8 @@ from torch.library import Library
 from opreg_core import ArgumentError
 from opreg_sim import _torch
 from opreg_sim.device.execution import execute
-from opreg_sim.device.memory import NPU, host_storage
+from opreg_sim.device.indices import is_on_npu
+from opreg_sim.device.memory import host_storage
 from opreg_sim.device.plans import Plan
 from opreg_sim.errors import NotSimulatedError, not_simulated
 
@@ -77,7 +78,7 @@ def define_ops() -> None:
 
 
 def _require_device(tensor: Tensor, function: str) -> None:
-    if not isinstance(tensor, Tensor) or tensor.device != NPU:
+    if not isinstance(tensor, Tensor) or not is_on_npu(tensor):
         got = f"one on {tensor.device}" if isinstance(tensor, Tensor) else type(tensor).__name__
         raise ArgumentError("input", "be a tensor on the npu", got, function)
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from opreg_sim.device.memory import host_capacity, usage
+from opreg_sim.device.memory import host_capacity, usages
 from opreg_sim.standins.runtime import DeviceLike, require_device
 
 __all__ = [
@@ -30,28 +30,30 @@ _FIGURES = ("allocated_bytes", "active_bytes", "reserved_bytes")
 
 
 def memory_allocated(device: DeviceLike = None) -> int:
-    require_device(device)
-    return usage.current
+    return usages[require_device(device)].current
 
 
 def max_memory_allocated(device: DeviceLike = None) -> int:
-    require_device(device)
-    return usage.peak
+    return usages[require_device(device)].peak
 
 
 def reset_peak_memory_stats(device: DeviceLike = None) -> None:
-    usage.peak = memory_allocated(device)
+    usages[require_device(device)].peak = memory_allocated(device)
 
 
 memory_reserved = memory_cached = memory_allocated
 max_memory_reserved = max_memory_cached = max_memory_allocated
 reset_max_memory_allocated = reset_max_memory_cached = reset_peak_memory_stats
-# No totals are kept.
-reset_accumulated_memory_stats = require_device
+
+
+def reset_accumulated_memory_stats(device: DeviceLike = None) -> None:
+    """No totals are kept."""
+    require_device(device)
 
 
 def memory_stats_as_nested_dict(device: DeviceLike = None) -> dict[str, dict[str, dict[str, int]]]:
-    return {name: {"all": {"current": memory_allocated(device), "peak": usage.peak}} for name in _FIGURES}
+    usage = usages[require_device(device)]
+    return {name: {"all": {"current": usage.current, "peak": usage.peak}} for name in _FIGURES}
 
 
 def memory_stats(device: DeviceLike = None) -> dict[str, int]:

@@ -1,4 +1,4 @@
-"""`torch.npu`: the one device, and settings that change nothing here."""
+"""`torch.npu`: the devices, and settings that change nothing here."""
 
 from __future__ import annotations
 
@@ -14,7 +14,8 @@ import torch
 from torch import Tensor
 
 from opreg_core import ArgumentError
-from opreg_sim.device.memory import host_capacity, is_npu
+from opreg_sim.device import indices
+from opreg_sim.device.memory import host_capacity
 from opreg_sim.standins import capture
 from opreg_sim.state import current_chip
 
@@ -70,19 +71,25 @@ class DeviceProperties:
     total_memory: int
 
 
-def require_device(device: DeviceLike) -> None:
-    """None and negative indices mean the current device."""
+def require_device(device: DeviceLike) -> int:
+    """Its index. None and negative indices mean the current device."""
     if device is None or (isinstance(device, int) and device < 0):
-        return
-    if not is_npu(torch.device("npu", device) if isinstance(device, int) else torch.device(device)):
+        return indices.current()
+    named = torch.device("npu", device) if isinstance(device, int) else torch.device(device)
+    if named.type != "npu":
         raise ArgumentError("device", "be an npu device", device)
+    return indices.resolve(named).index
 
 
 def is_available() -> bool:
+    return indices.count() > 0
+
+
+def is_initialized() -> bool:
     return True
 
 
-is_initialized = is_jit_compile_false = is_available
+is_jit_compile_false = is_initialized
 
 
 def _is_in_bad_fork() -> bool:
@@ -101,34 +108,34 @@ def _lazy_call(callback: Callable[[], object]) -> None:
 
 
 def device_count() -> int:
-    return 1
+    return indices.count()
 
 
 def current_device() -> int:
-    return 0
+    return indices.current()
 
 
 def set_device(device: DeviceLike) -> None:
-    require_device(device)
+    indices.select(require_device(device))
 
 
 class device:
-    """Selects a device for a block."""
+    """Selects a device for a block. A negative index selects nothing."""
 
     def __init__(self, device: DeviceLike) -> None:
-        require_device(device)
-        self.idx = 0
+        self.idx = device if isinstance(device, int) and device < 0 else require_device(device)
+        self.prev_idx = -1
 
     def __enter__(self) -> None:
-        return None
+        self.prev_idx = _exchange_device(self.idx)
 
     def __exit__(self, *error: object) -> None:
-        return None
+        set_device(self.prev_idx)
 
 
 class device_of(device):
     def __init__(self, obj: Tensor | torch.UntypedStorage) -> None:
-        super().__init__(None)
+        super().__init__(obj.device if indices.is_on_npu(obj) else -1)
 
 
 def get_device_name(device_name: DeviceLike = None) -> str:

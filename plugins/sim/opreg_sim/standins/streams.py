@@ -12,6 +12,7 @@ from weakref import WeakKeyDictionary
 import torch
 
 from opreg_sim import _torch
+from opreg_sim.device import indices
 from opreg_sim.errors import SimulatorError
 from opreg_sim.standins import capture
 from opreg_sim.standins.runtime import DeviceLike, require_device
@@ -32,9 +33,9 @@ _ids = count(1)
 
 class Stream(torch.Stream):
     def __new__(cls, device: DeviceLike = None, priority: int = 0, **identity: int) -> Stream:
-        require_device(device)
+        index = identity["device_index"] if "device_index" in identity else require_device(device)
         number = identity["stream_id"] if identity else next(_ids)
-        return super().__new__(cls, stream_id=number, device_index=0, device_type=_torch.DEVICE_TYPE)
+        return super().__new__(cls, stream_id=number, device_index=index, device_type=_torch.DEVICE_TYPE)
 
     def __init__(self, device: DeviceLike = None, priority: int = 0, **identity: int) -> None:
         self.priority = priority
@@ -62,18 +63,19 @@ class Stream(torch.Stream):
         return event
 
     def __enter__(self) -> Stream:
-        capture.current.outer.append(current_stream())
-        set_stream(self)
+        block = StreamContext(self)
+        block.__enter__()
+        capture.current.outer.append(block)
         return self
 
     def __exit__(self, *error: object) -> None:
-        set_stream(capture.current.outer.pop())
+        capture.current.outer.pop().__exit__()
 
     def __repr__(self) -> str:
         return f"<torch.npu.Stream device={self.device} npu_stream={self.stream_id:#x}>"
 
 
-_DEFAULT = Stream(stream_id=0)
+_DEFAULTS = tuple(Stream(stream_id=0, device_index=device.index) for device in indices.DEVICES)
 
 
 # Where and when each event was last recorded. torch's own events have no room for that.
@@ -131,18 +133,20 @@ class ExternalEvent:
 
 
 class StreamContext:
-    """Selects a stream for a block. None selects nothing."""
+    """Selects a stream and its device for a block. None selects nothing."""
 
     def __init__(self, stream: Stream | None) -> None:
         self.stream = stream
-        self._outer: list[Stream] = []
+        self._outer: list[tuple[Stream, Stream]] = []
 
     def __enter__(self) -> None:
-        self._outer.append(current_stream())
+        device = None if self.stream is None else self.stream.device
+        self._outer.append((current_stream(device), current_stream()))
         set_stream(self.stream)
 
     def __exit__(self, *error: object) -> None:
-        set_stream(self._outer.pop())
+        for outer in self._outer.pop():
+            set_stream(outer)
 
 
 stream = StreamContext
@@ -150,19 +154,20 @@ stream = StreamContext
 
 def set_stream(stream: torch.Stream | None) -> None:
     if stream is not None:
-        require_device(stream.device)
-        capture.current.stream = stream if isinstance(stream, Stream) else Stream(stream_id=stream.stream_id)
+        index = require_device(stream.device)
+        indices.select(index)
+        ours = stream if isinstance(stream, Stream) else Stream(index, stream_id=stream.stream_id)
+        capture.current.streams[index] = ours
 
 
 def current_stream(device: DeviceLike = None) -> Stream:
-    require_device(device)
-    selected: Stream | None = capture.current.stream
-    return _DEFAULT if selected is None else selected
+    index = require_device(device)
+    selected: Stream = capture.current.streams.get(index, _DEFAULTS[index])
+    return selected
 
 
 def default_stream(device: DeviceLike = None) -> Stream:
-    require_device(device)
-    return _DEFAULT
+    return _DEFAULTS[require_device(device)]
 
 
 def serve_generic_classes() -> None:

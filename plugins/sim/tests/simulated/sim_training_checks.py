@@ -185,7 +185,7 @@ def test_a_static_scaler_keeps_its_scale_and_skips_no_step():
 
 def test_the_native_guard_fits_this_torch():
     device = torch.ones(1).npu().device
-    assert native_guard.answer_with(device)
+    assert native_guard.install()
     assert (torch.Stream().device, torch.Stream().stream_id) == (device, 0)
 
 
