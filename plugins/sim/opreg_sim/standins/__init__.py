@@ -10,18 +10,17 @@ from functools import cache
 from importlib import import_module
 from importlib.machinery import ModuleSpec
 from types import ModuleType
-from typing import NoReturn
 
-import torch
-
-from opreg_sim import _torch, places, triton_adapter
-from opreg_sim.errors import NotSimulatedError, NotSimulatedModule, not_simulated
+from opreg_sim import _torch, distributed, places, triton_adapter
+from opreg_sim.errors import NotSimulatedModule, not_simulated
 from opreg_sim.standins import formats, memory, operators, runtime, streams
 from opreg_sim.standins.modules import spec_for
 
 # Each stand-in, and the modules here whose public names it offers.
 _SOURCES = {
     "acl": ("acl",),
+    "torch_npu._C": (),
+    "torch_npu._C._distributed_c10d": ("hccl",),
     "torch_npu.atb": (),
     "torch_npu.npu": ("runtime", "memory", "seeding", "streams", "graphs"),
     "torch_npu.npu.amp": ("amp",),
@@ -51,8 +50,8 @@ def install() -> None:
     for source in (memory, runtime, streams):
         _torch.answer_accelerator_calls(source.ACCELERATOR_ANSWERS)
     streams.serve_generic_classes()
-    if torch.distributed.is_available():
-        torch.distributed.Backend.register_backend("hccl", _refuse_hccl, devices=["npu"])
+    if distributed.install():
+        _put("torch_npu._C._distributed_c10d")
     # Worked out once: a finder that asked the registry at every import would wait for its lock.
     packages = {*places.packages(), *_COMPILERS}
     sys.meta_path.insert(0, _Finder(packages))
@@ -114,7 +113,3 @@ class _Refuser:
         if sys._getframe(2).f_code.co_name == "_find_and_load_unlocked":
             why = triton_adapter.CURE if name == "triton" else f"{not_simulated('it')}."
             raise NotSimulatedModule(f"No module named {name!r}: {why}", name=name)
-
-
-def _refuse_hccl(*args: object) -> NoReturn:
-    raise NotSimulatedError(f"{not_simulated('HCCL')}, which has one device. Use the backend 'gloo'.")

@@ -110,11 +110,8 @@ def test_transformers_can_be_imported():
         integration.npu_fusion_attention()
 
 
-def test_hccl_is_refused():
-    with pytest.raises(NotSimulatedError, match="HCCL"):
-        torch.distributed.init_process_group(
-            "hccl", store=torch.distributed.HashStore(), rank=0, world_size=1
-        )
+def test_hccl_is_available():
+    assert torch.distributed.is_hccl_available()
 
 
 def test_the_nz_tag_follows_the_storage():

@@ -1,0 +1,68 @@
+"""What HCCL reduces, and the factor of PREMUL_SUM."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable
+from functools import wraps
+from typing import Any
+
+import torch
+from torch.distributed import ProcessGroup, ReduceOp
+
+from opreg_sim.errors import LimitError, NotSimulatedError, not_simulated
+from opreg_sim.state import settings
+
+_BITWISE = {int(kind): kind.name for kind in (ReduceOp.BAND, ReduceOp.BOR, ReduceOp.BXOR)}
+_INTEGERS = (torch.bool, torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64)
+_DTYPES = (*_INTEGERS, torch.float16, torch.bfloat16, torch.float32)
+_DTYPES_OF_950 = (*_DTYPES, torch.uint64, torch.float64)
+
+
+class _Noted(threading.local):
+    factor: Any = None
+
+
+_noted = _Noted()
+
+
+def check_limits(name: str, kind: int, dtype: torch.dtype) -> None:
+    chip, enforced, _ = settings()
+    if not enforced:
+        return
+    cure = "Run with --no-limits to allow it."
+    if kind in _BITWISE:
+        raise LimitError(f"{name}: HCCL has no ReduceOp.{_BITWISE[kind]}. {cure}")
+    if dtype not in (_DTYPES_OF_950 if chip.startswith("Ascend950") else _DTYPES):
+        raise LimitError(f"{name}: HCCL on {chip} does not reduce {dtype}. {cure}")
+
+
+def factor_of(kind: int) -> Any:
+    """What the call in progress multiplies its inputs by, or None."""
+    if kind != int(ReduceOp.RedOpType.PREMUL_SUM):
+        return None
+    if _noted.factor is None:
+        raise NotSimulatedError(f"{not_simulated('PREMUL_SUM without a factor given from Python')}.")
+    return _noted.factor
+
+
+def note_factors() -> None:
+    """A kernel cannot read the factor from its ReduceOp, so the group's methods note it on the way there."""
+    for name in dir(ProcessGroup):
+        if "reduce" in name and not name.startswith("__"):
+            setattr(ProcessGroup, name, _noting(getattr(ProcessGroup, name)))
+
+
+def _noting(method: Callable[..., Any]) -> Callable[..., Any]:
+    @wraps(method)
+    def note_and_call(*args: Any, **kwargs: Any) -> Any:
+        for value in (*args, *kwargs.values()):
+            op = getattr(value, "reduceOp", value)
+            if type(op) is ReduceOp:
+                _noted.factor = op.__getstate__()[1]  # type: ignore[index]
+        try:
+            return method(*args, **kwargs)
+        finally:
+            _noted.factor = None
+
+    return note_and_call
