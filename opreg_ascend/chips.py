@@ -74,6 +74,19 @@ def architecture_of(chip: str) -> int | None:
     return None
 
 
+_SOC_VERSIONS = {
+    "310P3": 202,
+    **{f"910B{model}": code for code, model in enumerate(("1", "2", "2C", "3", "4", "4-1"), 220)},
+    **{f"910_93{model}": code for code, model in enumerate((91, 92, 81, 82, 72, 62, 63), 250)},
+}
+
+
+def soc_version(chip: str) -> int | None:
+    """The number that `torch.npu.get_soc_version()` gives for a chip's name. None if unknown."""
+    model = chip.removeprefix("Ascend")
+    return 260 if model.startswith("950") else _SOC_VERSIONS.get(model)
+
+
 def current_chip() -> str:
     """The name of the current NPU, real or simulated."""
     return str(import_module("torch_npu").npu.get_device_name())

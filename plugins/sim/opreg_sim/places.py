@@ -46,4 +46,20 @@ def _mirrors(catalogue: Catalogue) -> dict[str, str]:
 
 def packages() -> set[str]:
     """The top-level packages that have a stand-in."""
-    return {"acl", *(module.partition(".")[0] for module in (*ops_by_module(), *mirrors()))}
+    declared = (module.partition(".")[0] for module in (*ops_by_module(), *mirrors()))
+    return {"acl", "npugraph_ex", "torchair", *declared}
+
+
+def has_npu_ops() -> bool:
+    """Whether the ops that libraries expect of every torch_npu are there."""
+    return "npu_fusion_attention" in ops_by_module()["torch_npu"]
+
+
+def advice(module: str, name: str) -> str:
+    """Which plugin to install for a name that is absent, if it looks like one of that plugin's ops."""
+    if module == "torch_npu" and name.startswith("npu_") and not has_npu_ops():
+        return " The plugin opreg-npu brings torch_npu's npu_* ops: pip install opreg-npu."
+    is_atb = module == "torch_npu.atb" or (module == "torch_npu" and name.startswith("_npu_"))
+    if is_atb and "npu_" in name and "torch_npu.atb" not in ops_by_module():
+        return " The plugin opreg-atb brings the ATB ops: pip install opreg-atb."
+    return ""

@@ -9,32 +9,65 @@ from dataclasses import dataclass
 from functools import cache
 from importlib import import_module
 from importlib.machinery import ModuleSpec
+from importlib.metadata import Distribution, DistributionFinder
 from types import ModuleType
 
 from opreg_sim import _torch, distributed, places, triton_adapter
 from opreg_sim.errors import NotSimulatedModule, not_simulated
-from opreg_sim.standins import formats, memory, operators, runtime, streams
+from opreg_sim.standins import formats, memory, metadata, operators, runtime, streams
 from opreg_sim.standins.modules import spec_for
 
-# Each stand-in, and the modules here whose public names it offers.
+# Each stand-in, and what it offers: the public names of a module here, "module.name" or "module.name as other".
 _SOURCES = {
     "acl": ("acl",),
-    "torch_npu._C": (),
+    "acl.rt": ("extras.memcpy",),
+    "npugraph_ex": ("compilers",),
+    "npugraph_ex.configs": (),
+    "npugraph_ex.configs.compiler_config": ("compilers.CompilerConfig", "compilers._process_kwargs_options"),
+    "npugraph_ex.npu_fx_compiler": ("compilers._NpuFxCompiler", "compilers.get_npu_backend"),
+    "torchair": (
+        "compilers.TorchairConfig as CompilerConfig",
+        "compilers.get_torchair_backend as get_npu_backend",
+        "compilers.register_replacement",
+    ),
+    "torchair.configs": (),
+    "torchair.configs.compiler_config": ("compilers.TorchairConfig as CompilerConfig",),
+    "torch_npu._C": ("native",),
     "torch_npu._C._distributed_c10d": ("hccl",),
+    "torch_npu._inductor": (),
     "torch_npu.atb": (),
-    "torch_npu.npu": ("runtime", "memory", "seeding", "streams", "graphs"),
+    "torch_npu.contrib": (),
+    "torch_npu.contrib.transfer_to_npu": ("transfer",),
+    "torch_npu.npu": (
+        "runtime",
+        "memory",
+        "seeding",
+        "streams",
+        "graphs",
+        "markers",
+        "extras.get_soc_version",
+        "extras.NPUPluggableAllocator",
+    ),
     "torch_npu.npu.amp": ("amp",),
     "torch_npu.npu.graphs": ("graphs",),
-    "torch_npu.npu.memory": ("memory",),
+    "torch_npu.npu.memory": ("memory", "extras.NPUPluggableAllocator"),
     "torch_npu.npu.random": ("seeding",),
     "torch_npu.npu.streams": ("streams",),
     "torch_npu.npu.utils": ("runtime", "streams"),
+    "torch_npu.op_plugin": (),
+    "torch_npu.op_plugin.atb": (),
+    "torch_npu.op_plugin.atb._atb_ops": ("extras._register_atb_extensions",),
+    "torch_npu.optim": ("optim",),
+    "torch_npu.profiler": ("profiler",),
+    "torch_npu.profiler.dynamic_profile": ("dynamic_profile",),
     "torch_npu.testing": (),
+    "torch_npu.testing.common_distributed": ("common_distributed",),
+    "torch_npu.testing.decorator": ("decorator",),
     "torch_npu.testing.common_utils": ("common_utils",),
     "torch_npu.testing.testcase": ("testcase",),
 }
-# The vendor's compilers, which torch_npu puts on the path.
-_COMPILERS = ("torchair", "npugraph_ex")
+# Never loaded by a look at their parent's attributes.
+_ACT_ON_IMPORT = {"torch_npu.contrib.transfer_to_npu"}
 
 
 @cache
@@ -53,8 +86,8 @@ def install() -> None:
     if distributed.install():
         _put("torch_npu._C._distributed_c10d")
     # Worked out once: a finder that asked the registry at every import would wait for its lock.
-    packages = {*places.packages(), *_COMPILERS}
-    sys.meta_path.insert(0, _Finder(packages))
+    packages = places.packages()
+    sys.meta_path.insert(0, _Finder(packages, places.has_npu_ops()))
     sys.meta_path.append(_Refuser(packages))
     for name in ("torch_npu.atb", "torch_npu.npu", *places.ops_by_module()):
         if name.startswith("torch_npu."):
@@ -81,13 +114,22 @@ def _builder(name: str) -> Callable[[], ModuleType] | None:
         return device_module
     if name in _SOURCES:
         return lambda: _from_sources(name)
-    return operators.builder(name)
+    return operators.builder(name, _children(name))
 
 
 def _from_sources(name: str) -> ModuleType:
-    sources = [import_module(f"{__name__}.{source}") for source in _SOURCES[name]]
-    members = {key: getattr(source, key) for source in sources for key in source.__all__}
-    return operators.with_ops(name, members)
+    members = {}
+    for entry in _SOURCES[name]:
+        path, _, alias = entry.partition(" as ")
+        module, _, only = path.partition(".")
+        source = import_module(f"{__name__}.{module}")
+        members |= {alias or key: getattr(source, key) for key in ([only] if only else source.__all__)}
+    return operators.with_ops(name, members, _children(name))
+
+
+def _children(name: str) -> list[str]:
+    paths = (path.rpartition(".") for path in _SOURCES.keys() - _ACT_ON_IMPORT)
+    return [child for parent, _, child in paths if parent == name]
 
 
 @dataclass(eq=False)
@@ -95,6 +137,10 @@ class _Finder:
     """Comes before every other finder, so that an installed vendor's package is not loaded."""
 
     packages: set[str]
+    has_metadata: bool
+
+    def find_distributions(self, context: DistributionFinder.Context | None = None) -> list[Distribution]:
+        return metadata.distributions(context.name if context else None) if self.has_metadata else []
 
     def find_spec(self, name: str, path: object = None, target: object = None) -> ModuleSpec | None:
         build = _builder(name) if name.partition(".")[0] in self.packages else None
@@ -111,5 +157,9 @@ class _Refuser:
         if name != "triton" and name.partition(".")[0] not in self.packages:
             return
         if sys._getframe(2).f_code.co_name == "_find_and_load_unlocked":
+            parent, _, child = name.rpartition(".")
             why = triton_adapter.CURE if name == "triton" else f"{not_simulated('it')}."
-            raise NotSimulatedModule(f"No module named {name!r}: {why}", name=name)
+            # `from parent import child` swaps an error that carries the name for one that gives no reason.
+            in_from = parent and sys._getframe(4).f_code.co_name == "_call_with_frames_removed"
+            message = f"No module named {name!r}: {why}{places.advice(parent, child)}"
+            raise NotSimulatedModule(message, name=None if in_from else name)

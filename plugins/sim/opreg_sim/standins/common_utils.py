@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 import unittest
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -17,9 +18,29 @@ from opreg_sim.standins.formats import npu_format_cast
 from opreg_sim.standins.runtime import set_device
 from opreg_sim.state import current_chip
 
-__all__ = ["SupportedDevices", "create_common_tensor", "freeze_rng_state", "get_npu_device", "set_npu_device"]
+__all__ = [
+    "SkipIfNotGteCANNVersion",
+    "SupportedDevices",
+    "create_common_tensor",
+    "freeze_rng_state",
+    "get_npu_device",
+    "set_npu_device",
+]
 
 _ANY_FORMAT = -1
+_CANN_VERSION = (9, 1, 0)
+
+
+class SkipIfNotGteCANNVersion:
+    """Skips a test that needs a CANN newer than the one that the simulator follows."""
+
+    def __init__(self, base_version: str, module: str = "CANN") -> None:
+        self.base_version = base_version
+
+    def __call__(self, fn: Callable[..., Any]) -> Callable[..., Any]:
+        # A candidate, such as 9.1.RC1, comes before its release.
+        needed = tuple(map(int, re.findall(r"\d+", re.split("[A-Za-z]", self.base_version)[0])))
+        return unittest.skipIf(needed > _CANN_VERSION, f"This test needs CANN {self.base_version}.")(fn)
 
 
 class SupportedDevices:

@@ -6,6 +6,7 @@ the tag, and CPU kernels can read it.
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from enum import IntEnum
 from typing import Any, NoReturn
 
@@ -21,7 +22,7 @@ from opreg_sim.device.memory import host_storage
 from opreg_sim.device.plans import Plan
 from opreg_sim.errors import NotSimulatedError, not_simulated
 
-__all__ = ["Format", "get_npu_format", "npu_format_cast", "npu_format_cast_"]
+__all__ = ["Format", "empty_with_format", "get_npu_format", "npu_format_cast", "npu_format_cast_"]
 
 # torch's own dtypes arrive as their numbers too.
 _FLOAT8_BY_CODE = {23: "float8_e5m2", 24: "float8_e4m3fn", 291: "float8_e5m2", 292: "float8_e4m3fn"}
@@ -51,6 +52,17 @@ def npu_format_cast_(input: Tensor, acl_format: int | Tensor) -> Tensor:
     _require_device(input, "npu_format_cast_")
     vars(host_storage(input.untyped_storage()))[_TAG] = _number(acl_format)
     return input
+
+
+def empty_with_format(
+    size: Sequence[int], *, acl_format: int = 2, base_addr_aligned_kb: int | None = None, **options: Any
+) -> Tensor:
+    """`options` are those of `torch.empty`."""
+    if base_addr_aligned_kb is not None:
+        raise NotSimulatedError(f"{not_simulated('base_addr_aligned_kb')}.")
+    empty = torch.empty(size, **options)
+    _require_device(empty, "empty_with_format")
+    return npu_format_cast_(empty, acl_format)
 
 
 def get_npu_format(input: Tensor) -> Format:

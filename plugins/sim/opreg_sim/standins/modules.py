@@ -10,10 +10,11 @@ from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any, NoReturn
 
+from opreg_sim import places
 from opreg_sim.errors import NotSimulatedAttribute, NotSimulatedError, not_simulated
 
 # Modules that import a name wherever there is an npu, and would keep their whole library from loading.
-# They alone get a function that raises when it is called.
+# Where opreg-npu is absent, they alone get a function that raises when it is called.
 _IMPORTED_UNASKED = {("transformers.integrations.npu_flash_attention", "npu_fusion_attention")}
 
 
@@ -47,7 +48,7 @@ def stand_in(
             return [key for key in module_dir() if not key.startswith("_")]
         if fetch is not None and attribute in further():
             return fetch(attribute)
-        message = f"{not_simulated(f'{name}.{attribute}')}."
+        message = f"{not_simulated(f'{name}.{attribute}')}.{places.advice(name, attribute)}"
         if (sys._getframe(1).f_globals.get("__name__"), attribute) in _IMPORTED_UNASKED:
             return partial(_refuse, message)
         raise NotSimulatedAttribute(message)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from functools import cache, partial
 from importlib import import_module
 from pkgutil import iter_modules
@@ -15,7 +15,7 @@ import torch
 from opreg_ascend.dtypes import DTYPE_CODES
 from opreg_core import services
 from opreg_sim import places
-from opreg_sim.standins import formats
+from opreg_sim.standins import formats, metadata
 from opreg_sim.standins.modules import stand_in
 
 # The simulator compiles nothing, so these leave what a real install has compiled alone.
@@ -23,26 +23,30 @@ _DO_NOTHING = {"clear_jit_cache"}
 _OF_EVERY_MODULE = {*dir(ModuleType("")), "__annotations__", "__builtins__", "__cached__", "__file__"}
 
 
-def builder(name: str) -> Callable[[], ModuleType] | None:
+def builder(name: str, children: Collection[str] = ()) -> Callable[[], ModuleType] | None:
     """What builds the stand-in of that name, if there is one."""
     if name == "torch_npu":
         members = {key: getattr(formats, key) for key in formats.__all__}
         members |= DTYPE_CODES | {"npu_quant_max": torch.ops.npu.npu_quant_max}
-        return partial(with_ops, name, members | {"__version__": torch.__version__.partition("+")[0]})
+        return partial(with_ops, name, members | {"__version__": metadata.VERSION}, children)
     if package := places.mirrors().get(name):
         return lambda: _mirror(name, import_module(package))
     if name in places.ops_by_module():
-        return partial(with_ops, name, {})
+        return partial(with_ops, name, {}, children)
     return None
 
 
-def with_ops(module: str, members: dict[str, Any]) -> ModuleType:
+def with_ops(module: str, members: dict[str, Any], children: Collection[str]) -> ModuleType:
     """A stand-in that also has the ops and submodules which are declared for it, now or later."""
 
     def names() -> list[str]:
         modules = places.ops_by_module()
         paths = (path.rpartition(".") for path in modules)
-        return [*modules.get(module, ()), *(child for parent, _, child in paths if parent == module)]
+        return [
+            *children,
+            *modules.get(module, ()),
+            *(child for parent, _, child in paths if parent == module),
+        ]
 
     def fetch(name: str) -> Any:
         op = places.ops_by_module().get(module, {}).get(name)

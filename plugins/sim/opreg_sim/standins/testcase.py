@@ -105,6 +105,9 @@ class TestCase(unittest.TestCase):
     ) -> None:
         self.assertEqual(x, y, 10.0**-places if places else delta, msg, allow_inf)
 
+    def assertExpectedInline(self, actual: str, expect: str, skip: int = 0) -> None:
+        self.assertMultiLineEqual(expect, actual)
+
     def _differ(self, how: str, message: str | None) -> None:
         self.fail(f"{how} : {message}" if message else how)
 

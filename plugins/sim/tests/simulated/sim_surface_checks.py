@@ -81,10 +81,9 @@ def test_stand_ins_are_marked_modules():
 @pytest.mark.parametrize(
     ("module", "name"),
     [
-        (torch_npu, "npu_rms_norm"),
-        (torch_npu, "profiler"),
-        (torch.npu, "mstx"),
-        (acl, "rt"),
+        (torch_npu, "npu_no_such_op"),
+        (torch_npu, "onnx"),
+        (acl, "media"),
         (torch_catlass, "x"),
     ],
 )
@@ -94,9 +93,7 @@ def test_other_names_are_absent(module, name):
         getattr(module, name)
 
 
-@pytest.mark.parametrize(
-    "name", ["torch_npu.profiler", "torch_npu.contrib", "torch_catlass.ops.x", "torchair"]
-)
+@pytest.mark.parametrize("name", ["torch_npu.onnx", "torch_catlass.ops.x", "torchair.ge"])
 def test_other_modules_are_absent(name):
     assert find_spec(name) is None
     with pytest.raises(ModuleNotFoundError, match="not simulated"):
@@ -105,9 +102,7 @@ def test_other_modules_are_absent(name):
 
 def test_transformers_can_be_imported():
     integration = pytest.importorskip("transformers.integrations.npu_flash_attention")
-    assert not hasattr(torch_npu, "npu_fusion_attention")
-    with pytest.raises(NotSimulatedError, match="npu_fusion_attention is not simulated"):
-        integration.npu_fusion_attention()
+    assert integration.npu_fusion_attention is torch.ops.npu.npu_fusion_attention
 
 
 def test_hccl_is_available():
