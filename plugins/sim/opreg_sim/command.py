@@ -16,6 +16,7 @@ from opreg_sim.settings import MAX_DEVICES, VISIBLE_DEVICES, chip_name
 from opreg_sim.state import AUTOLOAD, CHIP_VARIABLE, DEVICES_VARIABLE, LIMITS_VARIABLE, STAND_INS_VARIABLE
 
 _BOOTSTRAP = str(Path(__file__).with_name("bootstrap"))
+_COMMANDS = str(Path(__file__).with_name("commands"))
 # Short options are Python's: click would find a -h in -mhttp.server.
 _PARSING = {"ignore_unknown_options": True, "allow_interspersed_args": False, "help_option_names": ["--help"]}
 
@@ -43,8 +44,11 @@ def _chip(context: click.Context, option: click.Parameter, text: str) -> str:
     help=f"How many devices there are. By default one, or as many as {VISIBLE_DEVICES} names.",
 )
 @click.option("--no-limits", is_flag=True, help="Also run the calls that the chip would refuse.")
+@click.option("--npu-smi", is_flag=True, help="Put a stub on the path that answers `npu-smi info` only.")
 @click.argument("program", nargs=-1, type=click.UNPROCESSED, metavar="PROGRAM [ARGS]...")
-def simulate(chip: str, devices: int | None, no_limits: bool, program: tuple[str, ...]) -> None:
+def simulate(
+    chip: str, devices: int | None, no_limits: bool, npu_smi: bool, program: tuple[str, ...]
+) -> None:
     """Run a program with a simulated npu device. Its child processes get the device too.
 
     \b
@@ -67,6 +71,8 @@ def simulate(chip: str, devices: int | None, no_limits: bool, program: tuple[str
         STAND_INS_VARIABLE: " ".join(sorted(places.packages())),
         "PYTHONPATH": os.pathsep.join(search_path),
     }
+    if npu_smi:
+        environment["PATH"] = os.pathsep.join([_COMMANDS, *os.get_exec_path()])
     # Replacing this process leaves signals, the terminal and the exit status to the program.
     sys.stdout.flush()
     sys.stderr.flush()
@@ -81,7 +87,7 @@ def _command_line(program: tuple[str, ...]) -> list[str]:
         raise click.UsageError("Name a script, -m MODULE, -c CODE or a command to run.")
     first, *rest = program
     if first.startswith("--"):
-        raise click.NoSuchOption(first, possibilities=["--chip", "--devices", "--no-limits"])
+        raise click.NoSuchOption(first, possibilities=["--chip", "--devices", "--no-limits", "--npu-smi"])
     if first.startswith("-") or _is_script(first):
         return [sys.executable, *program]
     # This Python's own commands come first, even where its environment is not activated.

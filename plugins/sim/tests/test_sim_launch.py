@@ -219,3 +219,9 @@ def test_quant_max_has_values_only_with_the_npu_plugin(environment, outcome):
     printed = simulate("--chip", "950", "--", sys.executable, "-c", source, env=environment).stdout
     assert "float8_e5m2" in printed
     assert outcome in printed
+
+
+def test_npu_smi_comes_on_request_and_answers_one_command():
+    assert "simulated" in simulate("--npu-smi", "sh", "-c", "npu-smi info").stdout
+    assert simulate("--npu-smi", "sh", "-c", "npu-smi info -m", check=False).returncode == 2
+    assert "opreg_sim" not in simulate("sh", "-c", "command -v npu-smi", check=False).stdout

@@ -208,7 +208,7 @@ def bits(tensor):
 
 
 @pytest.mark.filterwarnings("ignore::opreg_sim.LimitWarning")
-@pytest.mark.parametrize("entry", ENTRIES, ids=name_of)
+@pytest.mark.parametrize("entry", [entry for entry in ENTRIES if entry.op.samples], ids=name_of)
 def test_each_op_runs_on_some_chip_as_on_the_cpu(entry):
     op = overload_of(entry)
     for sample in resolve(entry.op.samples)():
@@ -221,7 +221,9 @@ def test_each_op_runs_on_some_chip_as_on_the_cpu(entry):
                 continue
             given = entry.schema.by_name(sample.args, sample.kwargs)
             expected = tree_leaves(op(**given))
-            assert all(result.is_npu for result in results if result is not None)
+            # This op gives its seed and offset on the host.
+            placed = results[:-2] if entry.name == "npu::npu_fusion_attention_v3" else results
+            assert all(result.is_npu for result in placed if torch.is_tensor(result))
             if "workspace" not in entry.name:
                 pairs = zip(
                     [*results, *tree_leaves(arguments)], [*expected, *tree_leaves(given)], strict=True
