@@ -40,7 +40,9 @@ def stand_ins():
             if not name.startswith("__") and not inspect.ismodule(value):
                 yield f"{module}:{name}"
                 if inspect.isclass(value) and value.__module__.startswith("opreg_sim"):
-                    yield from (f"{module}:{name}.{key}" for key in vars(value) if not key.startswith("_"))
+                    fields = getattr(value, "__dataclass_fields__", ())
+                    keys = [key for key in vars(value) if not key.startswith("_") and key not in fields]
+                    yield from (f"{module}:{name}.{key}" for key in keys)
 
 
 def describe(path):

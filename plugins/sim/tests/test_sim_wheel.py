@@ -11,6 +11,8 @@ from support.processes import run
 pytestmark = needs_device
 
 DESCRIBE = Path(__file__).with_name("sim_describe.py")
+# trl reads the first, which this wheel does not show without a device. The second is how a graph replays.
+NOT_COMPARED = ("torch_npu._C:_storage_Use_Count", "torch_npu._C:_NPUTaskGroupHandle.run")
 
 
 def named(parameters):
@@ -32,7 +34,9 @@ def test_names_signatures_and_defaults(torch_npu_install, tmp_path):
     environment = torch_npu_install().env
     listing = tmp_path / "stand_ins.json"
     listing.write_text(simulate(DESCRIBE).stdout)
-    ours = json.loads(listing.read_text())
+    ours = {
+        path: found for path, found in json.loads(listing.read_text()).items() if path not in NOT_COMPARED
+    }
     real = json.loads(run([sys.executable, DESCRIBE, listing], env=environment).stdout.splitlines()[-1])
     faults = [f"{path}: {ours[path]} != {real[path]}" for path in ours if not agree(ours[path], real[path])]
     assert len(ours) > 200

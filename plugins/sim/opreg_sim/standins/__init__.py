@@ -17,7 +17,8 @@ from opreg_sim.errors import NotSimulatedModule, not_simulated
 from opreg_sim.standins import formats, memory, metadata, operators, runtime, streams
 from opreg_sim.standins.modules import spec_for
 
-# Each stand-in, and what it offers: the public names of a module here, "module.name" or "module.name as other".
+# Each stand-in, and what it offers: all the public names of a module here, "module.name", or
+# "module.name as other". "-name" leaves out one that the real module lacks.
 _SOURCES = {
     "acl": ("acl",),
     "acl.rt": ("extras.memcpy",),
@@ -50,10 +51,19 @@ _SOURCES = {
     ),
     "torch_npu.npu.amp": ("amp",),
     "torch_npu.npu.graphs": ("graphs",),
-    "torch_npu.npu.memory": ("memory", "extras.NPUPluggableAllocator"),
-    "torch_npu.npu.random": ("seeding",),
-    "torch_npu.npu.streams": ("streams",),
-    "torch_npu.npu.utils": ("runtime", "streams"),
+    "torch_npu.npu.memory": ("memory", "-mem_get_info", "extras.NPUPluggableAllocator"),
+    "torch_npu.npu.random": ("seeding", "-_get_generator", "-default_generators"),
+    "torch_npu.npu.streams": ("streams.Event", "streams.ExternalEvent", "streams.Stream"),
+    "torch_npu.npu.utils": (
+        *(
+            f"runtime.{name}"
+            for name in ("current_device", "device", "device_of", "set_device", "synchronize")
+        ),
+        *(f"streams.{name}" for name in ("StreamContext", "current_stream", "default_stream", "set_stream")),
+        "extras.get_soc_version",
+        "runtime.is_bf16_supported",
+        "streams.stream",
+    ),
     "torch_npu.op_plugin": (),
     "torch_npu.op_plugin.atb": (),
     "torch_npu.op_plugin.atb._atb_ops": ("extras._register_atb_extensions",),
@@ -118,8 +128,11 @@ def _builder(name: str) -> Callable[[], ModuleType] | None:
 
 
 def _from_sources(name: str) -> ModuleType:
-    members = {}
+    members: dict[str, object] = {}
     for entry in _SOURCES[name]:
+        if entry.startswith("-"):
+            del members[entry[1:]]
+            continue
         path, _, alias = entry.partition(" as ")
         module, _, only = path.partition(".")
         source = import_module(f"{__name__}.{module}")

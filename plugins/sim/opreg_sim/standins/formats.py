@@ -65,9 +65,9 @@ def empty_with_format(
     return npu_format_cast_(empty, acl_format)
 
 
-def get_npu_format(input: Tensor) -> Format:
-    _require_device(input, "get_npu_format")
-    return Format(getattr(host_storage(input.untyped_storage()), _TAG, Format.ND))
+def get_npu_format(tensor: Tensor) -> Format:
+    _require_device(tensor, "get_npu_format")
+    return Format(getattr(host_storage(tensor.untyped_storage()), _TAG, Format.ND))
 
 
 def define_ops() -> None:

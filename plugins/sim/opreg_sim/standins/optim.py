@@ -19,10 +19,9 @@ __all__ = [
 
 
 class NpuFusedOptimizerBase(torch.optim.Optimizer):
-    is_fused_optimizer = True
-
     def __init__(self, params: ParamsT, default: dict[str, Any]) -> None:
         super().__init__(params, default)
+        self.is_fused_optimizer = True
         self.register_step_pre_hook(_check_dtypes)
 
     def zero_grad(self, set_to_none: bool = False) -> None:

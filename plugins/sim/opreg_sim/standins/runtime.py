@@ -103,8 +103,8 @@ def init() -> None:
 _lazy_init = init
 
 
-def _lazy_call(callback: Callable[[], object]) -> None:
-    callback()
+def _lazy_call(cb: Callable[[], object]) -> None:
+    cb()
 
 
 def device_count() -> int:

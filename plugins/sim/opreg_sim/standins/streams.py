@@ -135,8 +135,8 @@ class ExternalEvent:
 class StreamContext:
     """Selects a stream and its device for a block. None selects nothing."""
 
-    def __init__(self, stream: Stream | None) -> None:
-        self.stream = stream
+    def __init__(self, stream_ctx: Stream | None) -> None:
+        self.stream = stream_ctx
         self._outer: list[tuple[Stream, Stream]] = []
 
     def __enter__(self) -> None:
@@ -149,7 +149,8 @@ class StreamContext:
             set_stream(outer)
 
 
-stream = StreamContext
+def stream(stream: Stream | None) -> StreamContext:
+    return StreamContext(stream)
 
 
 def set_stream(stream: torch.Stream | None) -> None:

@@ -29,7 +29,10 @@ class TestCase(unittest.TestCase):
     precision = 1e-5
     exact_dtype = False
     maxDiff = None
-    npu_device = "npu:0"
+    npu_device: str
+
+    def __init__(self, method_name: str = "runTest") -> None:
+        super().__init__(method_name)
 
     @classmethod
     def setUpClass(cls) -> None:
@@ -74,8 +77,6 @@ class TestCase(unittest.TestCase):
         message: str | None = "",
         allow_inf: bool = False,
         exact_dtype: bool | None = None,
-        *,
-        msg: str | None = None,
     ) -> None:
         """Numbers and tensors, on any device and inside containers, differ by `prec` at most."""
         if isinstance(prec, str):
@@ -83,7 +84,7 @@ class TestCase(unittest.TestCase):
         tolerance = self.precision if prec is None else prec
         exact = self.exact_dtype if exact_dtype is None else exact_dtype
         if difference := _difference(x, y, tolerance, allow_inf, exact):
-            self._differ(difference, message or msg)
+            self._differ(difference, message)
 
     def assertNotEqual(
         self, x: Any, y: Any, prec: float | str | None = None, message: str | None = ""
@@ -101,9 +102,9 @@ class TestCase(unittest.TestCase):
         places: int | None = None,
         msg: str | None = None,
         delta: float | None = None,
-        allow_inf: bool = False,
+        allow_inf: bool | None = None,
     ) -> None:
-        self.assertEqual(x, y, 10.0**-places if places else delta, msg, allow_inf)
+        self.assertEqual(x, y, 10.0**-places if places else delta, msg, bool(allow_inf))
 
     def assertExpectedInline(self, actual: str, expect: str, skip: int = 0) -> None:
         self.assertMultiLineEqual(expect, actual)
