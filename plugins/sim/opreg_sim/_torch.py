@@ -258,3 +258,23 @@ def claim_device_slot(name: str, module: ModuleType) -> None:
     backend_registration._setup_privateuseone_for_python_backend(name, module, device_guard=Guard())
     # As with `cuda()`, a lazy module may move before its shapes are known.
     torch.nn.parameter.UninitializedTensorMixin._allowed_methods.append(getattr(Tensor, name))  # type: ignore[attr-defined]
+
+
+storage_use_count = torch._C._storage_Use_Count
+
+
+def backend_named(name: str) -> Any:
+    return import_module("torch._dynamo").lookup_backend(name)
+
+
+def device_context() -> type:
+    """The class behind `with torch.device(...)`. It must have seen the factories before they are wrapped."""
+    module = import_module("torch.utils._device")
+    module._device_constructors()
+    context: type = module.DeviceContext
+    return context
+
+
+def allow_on_lazy_parameters(method: Callable[..., Any]) -> None:
+    mixin: Any = import_module("torch.nn.parameter").UninitializedTensorMixin
+    mixin._allowed_methods.append(method)

@@ -11,7 +11,7 @@ from support.processes import run
 pytestmark = needs_device
 
 DESCRIBE = Path(__file__).with_name("sim_describe.py")
-# trl reads the first, which this wheel does not show without a device. The second is how a graph replays.
+# trl reads the first, though this wheel lacks it. The second is how a graph replays.
 NOT_COMPARED = ("torch_npu._C:_storage_Use_Count", "torch_npu._C:_NPUTaskGroupHandle.run")
 
 

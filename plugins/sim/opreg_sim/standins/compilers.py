@@ -8,7 +8,7 @@ from typing import Any
 
 from torch.fx import GraphModule
 
-from opreg_sim.standins import _torch
+from opreg_sim import _torch
 
 __all__ = ["CompilerConfig", "get_npu_backend", "register_replacement"]
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import torch
 from torch import Tensor
 
-from opreg_sim.standins._torch import storage_use_count as _storage_Use_Count
+from opreg_sim._torch import storage_use_count as _storage_Use_Count
 from opreg_sim.standins.graphs import TaskGroup as _NPUTaskGroupHandle
 from opreg_sim.standins.streams import set_stream
 

@@ -77,7 +77,7 @@ class NpuFusedSGD(torch.optim.SGD, NpuFusedOptimizerBase):
     def __init__(
         self,
         params: ParamsT,
-        lr: float = required,
+        lr: Any = required,
         momentum: float = 0.0,
         dampening: float = 0.0,
         weight_decay: float = 0.0,

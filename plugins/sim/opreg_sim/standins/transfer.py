@@ -13,7 +13,7 @@ from typing import Any
 import torch
 
 from opreg_core.import_hooks import once_imported
-from opreg_sim.standins import _torch
+from opreg_sim import _torch
 
 __all__: list[str] = []
 
