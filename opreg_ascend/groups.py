@@ -18,7 +18,7 @@ def group_named(name: str, device: torch.device, argument: str = "group") -> tor
     world: Any = torch.distributed.distributed_c10d._world
     for group in world.pg_names:
         kinds = {one.type: one for one in group._device_types}
-        hccl = group._get_backend(kinds["npu"]) if "npu" in kinds else None
+        hccl: Any = group._get_backend(kinds["npu"]) if "npu" in kinds else None
         hccl = getattr(hccl, "wrapped_pg", hccl)
         if name == group.group_name or (
             hasattr(hccl, "get_hccl_comm_name")

@@ -58,6 +58,13 @@ def collectives():
     check(torch.cat(parts), [0, 10, 11])
     dist.all_to_all(parts := [x.new_empty(2), x.new_empty(2)], list(mine().chunk(2)))
     check(torch.cat(parts), rows[0][own] + rows[1][own])
+    dist.all_to_all(parts := [x.new_empty(RANK + 1) for _ in rows], [mine()[:1], mine()[:2]])
+    check(torch.cat(parts), rows[0][: RANK + 1] + rows[1][: RANK + 1])
+    for _ in range(5):
+        ones = x.new_ones(50000)
+        for work in [dist.all_reduce(ones, async_op=True) for _ in range(3)]:
+            work.wait()
+        check(ones.unique(), [8])
     dist.gather(mine(), parts := [x.new_empty(4), x.new_empty(4)] if RANK else None, 1)
     dist.scatter(x, parts and parts[::-1], 1)
     check(x, rows[PEER])
@@ -85,6 +92,10 @@ def subgroups():
     works = [dist.all_reduce(tensors[at], group=groups[at], async_op=True) for at in (RANK, PEER)]
     assert all(work.wait(TIMEOUT) for work in works)
     check(torch.stack(tensors), [[10, 12, 14, 16], [20, 24, 28, 32]])
+    mesh = dist.init_device_mesh("npu", (1, 2))
+    dist.all_reduce(x := mine(), group=mesh.get_group(1))
+    dist.all_reduce(x, group=mesh.get_group(0))
+    check(x, [10, 12, 14, 16])
     alone, _ = dist.new_subgroups(1, timeout=TIMEOUT)
     for group, size in ((groups[1], 2), (alone, 1)):
         name = group._get_backend(NPU).get_hccl_comm_name(RANK)
@@ -182,7 +193,7 @@ def death():
 
 if __name__ == "__main__":
     torch.npu.set_device(RANK)
-    dist.init_process_group(os.environ.get("BACKEND"), timeout=TIMEOUT)
+    dist.init_process_group(os.environ.get("BACKEND"), timeout=TIMEOUT, device_id=NPU)
     for name in sys.argv[2:]:
         globals()[name]()
         print("passed", name, flush=True)

@@ -7,13 +7,14 @@ from functools import wraps
 from typing import Any
 
 import torch
-from torch.distributed import ProcessGroup, distributed_c10d
+from torch.distributed import ProcessGroup, device_mesh, distributed_c10d
 
 _c10d: Any = torch._C._distributed_c10d
 
 Gloo: Any = _c10d.ProcessGroupGloo
 Options: Any = _c10d.Backend.Options
 Work: Any = _c10d.Work
+host_future: Callable[[Any], Any] = Work.get_future
 SUM: Any = torch.classes.c10d.ReduceOp()
 
 
@@ -28,10 +29,18 @@ def returns_tensors(op: Any) -> bool:
     return len(op._schema.returns) == 2
 
 
+def unboxed(group: Any) -> Any:
+    """A group as Python holds it, not as the dispatcher does."""
+    return group if isinstance(group, ProcessGroup) else _c10d.ProcessGroup.unbox(group)
+
+
+def has_npu_backend(group: Any) -> bool:
+    return isinstance(group, ProcessGroup) and torch.device("npu") in group._device_types
+
+
 def npu_backend(group: Any) -> Any:
-    """Of a group as Python or the dispatcher holds it, and without the wrapper that debugging adds."""
-    unboxed: Any = group if isinstance(group, ProcessGroup) else _c10d.ProcessGroup.unbox(group)
-    backend = unboxed._get_backend(torch.device("npu"))
+    """Without the wrapper that debugging adds."""
+    backend = unboxed(group)._get_backend(torch.device("npu"))
     return getattr(backend, "wrapped_pg", backend)
 
 
@@ -42,9 +51,9 @@ def host_group_over(gloo: Any, store: Any) -> Any:
     return group
 
 
-def finished_work() -> Any:
+def finished_work(results: list[torch.Tensor]) -> Any:
     future: torch.futures.Future[Any] = torch.futures.Future()
-    future.set_result([])
+    future.set_result(results)
     return _c10d._create_work_from_future(future).boxed()
 
 
@@ -54,10 +63,23 @@ def make_default_where(is_ours: Callable[[Any], bool]) -> None:
 
     @wraps(create)
     def create_and_mend(*args: Any, **kwargs: Any) -> Any:
+        # A gloo group inherits the default group's `device_id`, and has no backend for an npu.
+        if getattr(kwargs.get("device_id"), "type", None) == "npu" and args[3] == "gloo":
+            kwargs["device_id"] = None
         group, store = create(*args, **kwargs)
-        on_npu = isinstance(group, ProcessGroup) and torch.device("npu") in group._device_types
-        if on_npu and is_ours(npu_backend(group)):
+        if is_ours(group):
             group._set_default_backend(ProcessGroup.BackendType.CUSTOM)
         return group, store
 
     distributed_c10d._new_process_group_helper = create_and_mend
+
+
+def build_meshes_unsplit_where(is_ours: Callable[[Any], bool]) -> None:
+    """Given `device_id=`, a mesh splits the default group in C++, which would give plain gloo backends."""
+
+    def split_or_create(parent_pg: Any, split_ranks: list[list[int]], **options: Any) -> Any:
+        if is_ours(parent_pg):
+            return distributed_c10d.new_subgroups_by_enumeration(split_ranks, **options)[0]
+        return distributed_c10d.split_group(parent_pg, split_ranks, **options)
+
+    vars(device_mesh)["split_group"] = split_or_create

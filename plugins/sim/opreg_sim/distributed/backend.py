@@ -20,6 +20,8 @@ _TIMEOUT = timedelta(minutes=30)
 class ProcessGroupHCCL(_torch.Gloo):  # type: ignore[misc]
     """gloo, which reads its own settings. `host_group` is a group over it that takes host tensors."""
 
+    supports_splitting = False
+
     class Options(_torch.Options):  # type: ignore[misc]
         """They tune the vendor's library, which is not here."""
 
@@ -56,7 +58,12 @@ def host_group_of(group: Any) -> Any:
 def register() -> None:
     torch.distributed.Backend.register_backend("hccl", _create, extended_api=True, devices=["npu"])
     vars(torch.distributed)["is_hccl_available"] = lambda: True
-    _torch.make_default_where(lambda backend: isinstance(backend, ProcessGroupHCCL))
+    _torch.make_default_where(_has_hccl)
+    _torch.build_meshes_unsplit_where(_has_hccl)
+
+
+def _has_hccl(group: Any) -> bool:
+    return _torch.has_npu_backend(group) and isinstance(_torch.npu_backend(group), ProcessGroupHCCL)
 
 
 def _create(group: Any, options: Any) -> ProcessGroupHCCL:

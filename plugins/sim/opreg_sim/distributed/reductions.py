@@ -13,7 +13,8 @@ from torch.distributed import ProcessGroup, ReduceOp
 from opreg_sim.errors import LimitError, NotSimulatedError, not_simulated
 from opreg_sim.state import settings
 
-_BITWISE = {int(kind): kind.name for kind in (ReduceOp.BAND, ReduceOp.BOR, ReduceOp.BXOR)}
+_KINDS: Any = ReduceOp.RedOpType
+_BITWISE = {int(kind): kind.name for kind in (_KINDS.BAND, _KINDS.BOR, _KINDS.BXOR)}
 _INTEGERS = (torch.bool, torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64)
 _DTYPES = (*_INTEGERS, torch.float16, torch.bfloat16, torch.float32)
 _DTYPES_OF_950 = (*_DTYPES, torch.uint64, torch.float64)
@@ -39,7 +40,7 @@ def check_limits(name: str, kind: int, dtype: torch.dtype) -> None:
 
 def factor_of(kind: int) -> Any:
     """What the call in progress multiplies its inputs by, or None."""
-    if kind != int(ReduceOp.RedOpType.PREMUL_SUM):
+    if kind != int(_KINDS.PREMUL_SUM):
         return None
     if _noted.factor is None:
         raise NotSimulatedError(f"{not_simulated('PREMUL_SUM without a factor given from Python')}.")
