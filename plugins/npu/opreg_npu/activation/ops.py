@@ -14,7 +14,8 @@ _FLOAT_INPUT = [no_bfloat16_on_310p("input")]
 
 
 def _op(schema: str, doc: str, **fields: Any) -> None:
-    family.op(schema, doc=doc, **{"traceable": True, "backward": False, "limits": _FLOAT_INPUT} | fields)
+    fields = {"traceable": True, "backward": False, "limits": _FLOAT_INPUT, **fields}
+    family.op(schema, doc=doc, **fields)
 
 
 _op(

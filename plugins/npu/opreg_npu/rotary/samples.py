@@ -22,7 +22,8 @@ def npu_rotary_mul() -> Iterator[Sample]:
     wide = draws.normal(2, 4, 3, 16, dtype=torch.float32), *_tables(draws, 2, 1, 3, 16, dtype=torch.float32)
     yield Sample((*(tensor.requires_grad_() for tensor in wide), "interleave"), name="interleave")
     matrix = torch.eye(64, dtype=torch.float16, device="cpu").roll(32, 1)
-    yield Sample((draws.normal(2, 3, 4, 64), *_tables(draws, 1, 3, 1, 64), "half", matrix), name="matrix")
+    x = draws.normal(2, 3, 4, 64).requires_grad_()
+    yield Sample((x, *_tables(draws, 1, 3, 1, 64), "half", matrix), name="matrix")
 
 
 def npu_rotary_mul_backward() -> Iterator[Sample]:
