@@ -225,3 +225,18 @@ def test_npu_smi_comes_on_request_and_answers_one_command():
     assert "simulated" in simulate("--npu-smi", "sh", "-c", "npu-smi info").stdout
     assert simulate("--npu-smi", "sh", "-c", "npu-smi info -m", check=False).returncode == 2
     assert "opreg_sim" not in simulate("sh", "-c", "command -v npu-smi", check=False).stdout
+
+
+def test_without_opreg_npu():
+    code = """
+import importlib.metadata, pytest
+assert not list(importlib.metadata.distributions(name="torch_npu"))
+with pytest.raises(ImportError, match="pip install opreg-npu"):
+    from torch_npu import npu_fusion_attention
+__name__ = "transformers.integrations.npu_flash_attention"
+from torch_npu import npu_fusion_attention
+with pytest.raises(NotImplementedError, match="pip install opreg-npu"):
+    npu_fusion_attention()
+print("done")
+"""
+    assert simulate("-c", code, env={"OPREG_DISABLE": "npu"}).stdout == "done\n"

@@ -15,7 +15,7 @@ from types import ModuleType
 from opreg_sim import _torch, distributed, places, triton_adapter
 from opreg_sim.errors import NotSimulatedModule, not_simulated
 from opreg_sim.standins import formats, memory, metadata, operators, runtime, streams
-from opreg_sim.standins.modules import spec_for
+from opreg_sim.standins.modules import imports_unasked, spec_for
 
 # Each stand-in, and what it offers: all the public names of a module here, "module.name", or
 # "module.name as other". "-name" leaves out one that the real module lacks.
@@ -173,6 +173,10 @@ class _Refuser:
             parent, _, child = name.rpartition(".")
             why = triton_adapter.CURE if name == "triton" else f"{not_simulated('it')}."
             # `from parent import child` swaps an error that carries the name for one that gives no reason.
-            in_from = parent and sys._getframe(4).f_code.co_name == "_call_with_frames_removed"
+            in_from = (
+                sys._getframe(4).f_code.co_name == "_call_with_frames_removed"
+                and sys._getframe(5).f_code.co_name == "_handle_fromlist"
+                and not imports_unasked(sys._getframe(6), child)
+            )
             message = f"No module named {name!r}: {why}{places.advice(parent, child)}"
             raise NotSimulatedModule(message, name=None if in_from else name)

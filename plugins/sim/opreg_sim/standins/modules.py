@@ -7,7 +7,7 @@ from collections.abc import Callable, Collection, Mapping
 from functools import partial
 from importlib.abc import Loader
 from importlib.machinery import ModuleSpec
-from types import ModuleType
+from types import FrameType, ModuleType
 from typing import Any, NoReturn
 
 from opreg_sim import places
@@ -16,6 +16,10 @@ from opreg_sim.errors import NotSimulatedAttribute, NotSimulatedError, not_simul
 # Modules that import a name wherever there is an npu, and would keep their whole library from loading.
 # Where opreg-npu is absent, they alone get a function that raises when it is called.
 _IMPORTED_UNASKED = {("transformers.integrations.npu_flash_attention", "npu_fusion_attention")}
+
+
+def imports_unasked(frame: FrameType, name: str) -> bool:
+    return (frame.f_globals.get("__name__"), name) in _IMPORTED_UNASKED
 
 
 class _Loader(Loader):
@@ -49,7 +53,7 @@ def stand_in(
         if fetch is not None and attribute in further():
             return fetch(attribute)
         message = f"{not_simulated(f'{name}.{attribute}')}.{places.advice(name, attribute)}"
-        if (sys._getframe(1).f_globals.get("__name__"), attribute) in _IMPORTED_UNASKED:
+        if imports_unasked(sys._getframe(1), attribute):
             return partial(_refuse, message)
         raise NotSimulatedAttribute(message)
 
