@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from functools import cache
 from typing import NamedTuple
 
 from opreg_ascend.chips import SERIES, parse_chip
@@ -24,7 +23,6 @@ def device_total(number: object) -> int:
     return number
 
 
-@cache
 def visible_count(total: int | None, mask: str | None) -> int:
     """How many of `total` devices a mask such as "2,3" shows. It ends at the first id that is not there."""
     if mask is None:

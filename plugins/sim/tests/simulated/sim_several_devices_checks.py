@@ -97,3 +97,13 @@ def test_visible_devices(monkeypatch, mask, count):
 def test_a_bad_number_of_devices(number):
     with pytest.raises(SimulatorError, match="from 1 to 32"):
         opreg_sim.enable(devices=number)
+
+
+def test_code_compiles_for_the_selected_device():
+    @torch.compile(backend="aot_eager", fullgraph=True)
+    def place(x):
+        return (x.to("npu") + torch.ones(1, device="npu")) * torch.npu.device_count()
+
+    with torch.npu.device(SECOND):
+        result = place(torch.ones(1))
+    assert (result.device, result.item()) == (SECOND, 4)
