@@ -52,6 +52,16 @@ def test_grouped_gating_and_its_gradient(norm_type, mode, backend):
     close(*(torch.autograd.grad(one.sin().sum(), x)[0] for one in (weights, wanted)))
 
 
+def test_renormalised_gating_is_the_softmax_of_the_chosen():
+    x = Draws().normal(5, 8, dtype=F32).requires_grad_()
+    weights, ids, _ = npu.npu_moe_gating_top_k(x, 3, group_select_mode=1, renorm=1)
+    best = x.double().topk(3)
+    wanted = best.values.softmax(1)
+    close(weights, wanted)
+    assert ids.tolist() == best.indices.tolist()
+    close(*(torch.autograd.grad(one.sin().sum(), x)[0] for one in (weights, wanted)))
+
+
 @seeds
 def test_routing_within_a_range_of_experts(seed):
     draw = Draws(seed)
@@ -206,7 +216,7 @@ X, IDS = torch.ones(2, 4), torch.zeros(2, 1, dtype=torch.int32)
     ("call", "message"),
     [
         (lambda: npu.npu_moe_gating_top_k_softmax(X, None, 5), "k must lie in"),
-        (lambda: npu.npu_moe_gating_top_k(X, 1, renorm=1), "renorm must be 0, got 1"),
+        (lambda: npu.npu_moe_gating_top_k(X, 1, renorm=2), "renorm must be 0 or 1, got 2"),
         (lambda: npu.npu_moe_gating_top_k(X, 3, group_count=2), "k must lie in"),
         (lambda: npu.npu_moe_gating_top_k(X, 1, input_ids=IDS[:, 0] + 2, tid2eid=IDS), "input_ids must hold"),
         (lambda: npu.npu_moe_init_routing_v2(X, IDS), "expert_num must be positive"),

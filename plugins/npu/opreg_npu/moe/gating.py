@@ -55,7 +55,7 @@ def softmax_top_k_v2(
 
 
 def _expect_norm(renorm: int, norm_type: int) -> None:
-    expect_choice("renorm", renorm, (0,))
+    expect_choice("renorm", renorm, (0, 1))
     expect_choice("norm_type", norm_type, (0, 1))
 
 
@@ -102,7 +102,7 @@ def top_k(call: Any) -> tuple[Tensor, Tensor, Tensor]:
         _expect_below("input_ids", call.input_ids, call.tid2eid.shape[0])
         ids = _expect_below("tid2eid", call.tid2eid.index_select(0, call.input_ids).long(), norm.shape[1])
     weights = norm.gather(1, ids)
-    if call.norm_type:
+    if call.norm_type or call.renorm:
         weights = weights / (weights.sum(1, keepdim=True) + call.eps)
     return (weights * call.routed_scaling_factor).to(call.x.dtype), ids.int().contiguous(), norm
 
@@ -130,15 +130,17 @@ def top_k_backward(
     expect("grad_y", grad_y, ids.shape, *FLOATS)
     norm, grad = x_norm.float().contiguous(), grad_y.float() * routed_scaling_factor
     chosen = norm.gather(1, ids.long())
-    mean = (grad * chosen).sum(1, keepdim=True)
+    if norm_type or renorm:
+        total = chosen.sum(1, keepdim=True) + eps
+        grad = (grad - (grad * chosen).sum(1, keepdim=True) / total) / total
     if norm_type == 0:
+        mean = (grad * chosen).sum(1, keepdim=True)
         return (-norm * mean).scatter_add(1, ids.long(), grad * chosen).to(grad_y.dtype)
-    total = chosen.sum(1, keepdim=True) + eps
-    at_ids = (grad - mean / total) / total * chosen * (1 - chosen)
+    at_ids = grad * chosen * (1 - chosen)
     return torch.zeros_like(norm).scatter_add(1, ids.long(), at_ids).to(grad_y.dtype)
 
 
 def top_k_gradients(call: Call, grad: Tensor, *others: Any) -> dict[str, Tensor]:
     _, ids, norm = call.outputs
-    options = {name: call.kwargs[name] for name in ("norm_type", "routed_scaling_factor", "eps")}
+    options = {name: call.kwargs[name] for name in ("renorm", "norm_type", "routed_scaling_factor", "eps")}
     return {"x": torch.ops.npu.npu_moe_gating_top_k_backward(norm, grad, ids, **options)}

@@ -60,11 +60,10 @@ family.op(
         maximum, or with group_select_mode=1 the sum of its two largest.
     input_ids, tid2eid: [T] and [vocabulary, k]. They replace the choice: ids = tid2eid[input_ids].
 
-    weights = norm[ids] * routed_scaling_factor. For the sigmoid alone, norm[ids] is first divided by its sum
-    plus eps.
+    weights = norm[ids] * routed_scaling_factor. For the sigmoid, or with renorm=1, norm[ids] is first divided by
+    its sum plus eps.
 
-    Traps: renorm must be 0. An NPU fills norm only with out_flag; the portable kernel always does. Only x has a
-    gradient.
+    Traps: an NPU fills norm only with out_flag; the portable kernel always does. Only x has a gradient.
     """,
     bundled=True,
     backward=".gating:top_k_gradients",
