@@ -11,7 +11,7 @@ from torch.nn import functional
 from opreg_core import ArgumentError, Call
 from opreg_core.authoring.checks import FLOATS, INDICES, expect, expect_choice, expect_writable
 from opreg_core.maths.activations import clipped_swiglu, halves, swiglu
-from opreg_npu.layers import checked_dim, expect_floats, expect_multiple, rounded
+from opreg_npu.tensors import checked_dim, expect_floats, expect_multiple, rounded
 
 _FAST_GELU_SLOPE = 1.702
 _GELU_FORMS = ("none", "tanh")

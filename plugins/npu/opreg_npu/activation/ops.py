@@ -6,7 +6,7 @@ from typing import Any
 
 from opreg_core import Family
 from opreg_core.authoring.limits import each, ranked
-from opreg_npu.layer_limits import NOT_ON_310P, no_bfloat16_on_310p
+from opreg_npu.declaring import NOT_ON_310P, no_bfloat16_on_310p
 
 family = Family("npu", "opreg_npu.activation", vendor_module="torch_npu")
 

@@ -23,7 +23,7 @@ from opreg_core.maths.norms import weighted_rms_norm
 from opreg_core.maths.nz import strip_width
 from opreg_core.maths.paged import Slots
 from opreg_core.maths.rotary import rotated_evens_first
-from opreg_npu.layers import as_cached, expect_broadcast, expect_count, expect_multiple
+from opreg_npu.tensors import as_cached, expect_broadcast, expect_count, expect_multiple
 
 _MODES = ("Norm", "PA", "PA_BNSD", "PA_NZ", "PA_BLK_BNSD", "PA_BLK_NZ")
 _VALUE_WIDTH = 128

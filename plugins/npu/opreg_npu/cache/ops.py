@@ -5,7 +5,7 @@ from __future__ import annotations
 from opreg_ascend.chips import A2, ASCEND_950, INFERENCE
 from opreg_core import Family, Limit
 from opreg_core.authoring.limits import FLOAT, HALF, each, ranked, typed
-from opreg_npu.layer_limits import NOT_ON_310P, declare_with_functional
+from opreg_npu.declaring import NOT_ON_310P, declare_with_functional
 
 family = Family("npu", "opreg_npu.cache", vendor_module="torch_npu")
 
@@ -83,7 +83,7 @@ family.op(
     """,
     refuses=_COMPRESSION_NAMES,
     bundled=True,
-    limits=[Limit("the op needs a 950", unless_on=ASCEND_950, inferred=True)],
+    limits=[Limit("the op needs an Ascend 950", unless_on=ASCEND_950, inferred=True)],
 )
 declare_with_functional(
     family,

@@ -21,7 +21,7 @@ from opreg_core.authoring.checks import (
 )
 from opreg_core.maths.indices import extremes
 from opreg_core.maths.paged import Slots, apart
-from opreg_npu.layers import indexable, on_clones
+from opreg_npu.tensors import indexable, on_clones
 
 
 def scatter_kv_meta(call: Any) -> None:

@@ -11,7 +11,7 @@ from opreg_core import ArgumentError
 from opreg_core.authoring.checks import INDICES, expect, expect_device, expect_dtype, expect_writable
 from opreg_core.maths.indices import extremes
 from opreg_core.maths.paged import apart
-from opreg_npu.layers import checked_dim, indexable
+from opreg_npu.tensors import checked_dim, indexable
 
 
 def npu_scatter_nd_update__meta(input: Tensor, indices: Tensor, updates: Tensor) -> Tensor:

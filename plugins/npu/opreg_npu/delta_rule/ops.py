@@ -5,7 +5,7 @@ from __future__ import annotations
 from opreg_ascend.chips import A2
 from opreg_core import Family, Limit
 from opreg_core.authoring.limits import each, typed
-from opreg_npu.layer_limits import NOT_ON_310P, declare_with_functional
+from opreg_npu.declaring import NOT_ON_310P, declare_with_functional
 
 family = Family(
     "npu",

@@ -14,7 +14,7 @@ from opreg_core import ArgumentError
 from opreg_core.authoring.checks import FLOATS, INDICES, expect, expect_writable
 from opreg_core.maths.paged import Slots
 from opreg_npu.delta_rule.checks import check, sequences, state_shape
-from opreg_npu.layers import on_clones
+from opreg_npu.tensors import on_clones
 
 
 def recurrent_meta(call: Any) -> Tensor:

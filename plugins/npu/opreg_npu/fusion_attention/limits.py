@@ -5,10 +5,10 @@ from __future__ import annotations
 from itertools import pairwise
 from typing import Any
 
-from opreg_ascend.chips import A2, ASCEND_950
+from opreg_ascend.chips import A2
 from opreg_core import Limit
 from opreg_core.authoring.limits import FLOAT, on_host, typed
-from opreg_npu.layer_limits import NOT_ON_310P
+from opreg_npu.declaring import NOT_ON_310P, NOT_ON_950
 
 
 def _is_packed(call: Any) -> bool:
@@ -58,4 +58,4 @@ GRADIENT = (*COMMON, typed("query dy attention_in", *FLOAT))
 ROPE = Limit(
     "query_rope and key_rope need layout TND and atten_mask, and no pse or dropout", _suits_rope, on=A2
 )
-V3 = (Limit("the op needs an A2 or A3 chip", on=ASCEND_950), on_host("actual_seq_qlen actual_seq_kvlen"))
+V3 = (NOT_ON_950, on_host("actual_seq_qlen actual_seq_kvlen"))

@@ -10,7 +10,7 @@ from opreg_ascend.formats import is_nz
 from opreg_core import Limit
 from opreg_core.authoring.limits import typed
 from opreg_core.dtypes import dtype_name
-from opreg_npu.quant.limits import chip_types, is_transposed, short_lines
+from opreg_npu.declaring import chip_types, is_transposed, short_lines
 
 _W8A8_PAIRS = {("bfloat16", "bfloat16"), ("float32", "float16"), ("int64", "int8"), ("uint64", "int8")}
 

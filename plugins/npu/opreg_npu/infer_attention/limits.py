@@ -4,12 +4,11 @@ from __future__ import annotations
 
 from typing import Any
 
-from opreg_ascend.chips import A2, ASCEND_950, INFERENCE
+from opreg_ascend.chips import A2, INFERENCE
 from opreg_core import Limit
 from opreg_core.authoring.limits import each, typed, unset
 from opreg_core.dtypes import dtype_name
-
-_NOT_ON_310P = Limit("the op does not exist on this chip", on=INFERENCE)
+from opreg_npu.declaring import NOT_ON_310P, NOT_ON_950
 
 
 def _heads(call: Any) -> int:
@@ -55,7 +54,7 @@ _COMMON = (
 
 def fused(query_lengths: str) -> tuple[Limit, ...]:
     return (
-        _NOT_ON_310P,
+        NOT_ON_310P,
         *_COMMON,
         typed("atten_mask", "bool", "int8", "uint8"),
         typed("block_table", "int32"),
@@ -79,7 +78,7 @@ def fused(query_lengths: str) -> tuple[Limit, ...]:
 
 
 INCREMENTAL = (
-    Limit("the op does not exist on this chip", on=ASCEND_950),
+    NOT_ON_950,
     *_COMMON,
     typed("query", "float16", on=INFERENCE),
     unset("pse_shift quant_scale2", on=INFERENCE),
@@ -91,7 +90,7 @@ PROMPT = (
     Limit("sparse_mode must be 0", lambda call: call.sparse_mode in (0, 10), on=INFERENCE),
 )
 UPDATE = (
-    _NOT_ON_310P,
+    NOT_ON_310P,
     each(
         "local_out",
         "have a last size from 8 to 512 that 8 divides",

@@ -8,7 +8,7 @@ from opreg_ascend.chips import A2, ASCEND_950
 from opreg_ascend.dtypes import FP4, type_name
 from opreg_core import Family, Limit
 from opreg_core.dtypes import dtype_name
-from opreg_npu.quant.limits import chip_types, is_transposed, short_lines
+from opreg_npu.declaring import chip_types, is_transposed, short_lines
 
 family = Family("npu", "opreg_npu.matmul", vendor_module="torch_npu")
 

@@ -21,7 +21,7 @@ from opreg_core.authoring.checks import (
     required,
 )
 from opreg_core.maths.nz import strip_width
-from opreg_npu.layers import expect_count, expect_multiple
+from opreg_npu.tensors import expect_count, expect_multiple
 
 # The values of kv_cache_quant_mode, and those that each weight_quant_mode allows.
 PLAIN, PER_TENSOR, PER_CHANNEL, PER_TILE = range(4)

@@ -13,8 +13,8 @@ from opreg_core.maths.norms import weighted_rms_norm
 from opreg_core.maths.paged import Slots
 from opreg_core.maths.quantise import as_bytes, quantize, quantize_rows, scaled_product
 from opreg_core.maths.rotary import rotated_evens_first
-from opreg_npu.layers import as_cached, on_clones
 from opreg_npu.mla.checks import PER_TENSOR, PER_TILE, check, with_v3_arguments
+from opreg_npu.tensors import as_cached, on_clones
 
 _LEAST_PEAK = 1e-8
 

@@ -8,7 +8,7 @@ from opreg_ascend.chips import A2, INFERENCE
 from opreg_core import Family, Limit
 from opreg_core.authoring.limits import FLOAT, HALF, typed
 from opreg_core.dtypes import dtype_name
-from opreg_npu.layer_limits import no_bfloat16_on_310p
+from opreg_npu.declaring import no_bfloat16_on_310p
 
 family = Family("npu", "opreg_npu.moe", vendor_module="torch_npu")
 

@@ -10,7 +10,7 @@ from torch import Tensor
 from opreg_core import ArgumentError, Call
 from opreg_core.authoring.checks import FLOATS, expect
 from opreg_core.maths.norms import trailing_dims, weighted_rms_norm
-from opreg_npu.layers import expect_broadcast, expect_count, expect_floats, rounded
+from opreg_npu.tensors import expect_broadcast, expect_count, expect_floats, rounded
 
 
 def npu_rms_norm(input: Tensor, gamma: Tensor, epsilon: float) -> tuple[Tensor, Tensor]:

@@ -6,7 +6,7 @@ from opreg_ascend.chips import INFERENCE
 from opreg_core import Family, Limit
 from opreg_core.authoring.limits import FLOAT, each, typed
 from opreg_core.dtypes import dtype_name
-from opreg_npu.layer_limits import NOT_ON_310P, no_bfloat16_on_310p
+from opreg_npu.declaring import NOT_ON_310P, no_bfloat16_on_310p
 
 family = Family("npu", "opreg_npu.norm", vendor_module="torch_npu", traceable=True)
 

@@ -5,8 +5,8 @@ from __future__ import annotations
 from opreg_ascend.chips import A2, ASCEND_950, INFERENCE
 from opreg_core import Family, Limit
 from opreg_core.authoring.limits import FLOAT, HALF, ranked, typed
+from opreg_npu.declaring import ONLY_950, chip_types
 from opreg_npu.quant import docs
-from opreg_npu.quant.limits import ONLY_950, chip_types
 
 family = Family("npu", "opreg_npu.quant", vendor_module="torch_npu")
 

@@ -20,7 +20,7 @@ from opreg_core.authoring.checks import (
 )
 from opreg_core.maths.indices import extremes
 from opreg_core.maths.rotary import rotated, rotated_evens_first, turned
-from opreg_npu.layers import expect_broadcast, expect_floats, expect_multiple, rounded
+from opreg_npu.tensors import expect_broadcast, expect_floats, expect_multiple, rounded
 
 _MODES = ("half", "interleave")
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from opreg_ascend.chips import A2, ASCEND_950, INFERENCE
 from opreg_core import Family, Limit
 from opreg_core.authoring.limits import FLOAT, HALF, each, ranked, typed
-from opreg_npu.layer_limits import NOT_ON_310P, no_bfloat16_on_310p
+from opreg_npu.declaring import NOT_ON_310P, no_bfloat16_on_310p
 
 family = Family("npu", "opreg_npu.rotary", vendor_module="torch_npu")
 

@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
-from opreg_ascend.chips import A2, ASCEND_950, INFERENCE
+from opreg_ascend.chips import A2, ASCEND_950
 from opreg_core import Family, Limit
 from opreg_core.authoring.limits import HALF, each, typed, unset
+from opreg_npu.declaring import NOT_ON_310P
 
 family = Family(
     "npu",
     "opreg_npu.sparse_attention",
     vendor_module="torch_npu",
     limits=(
-        Limit("the op does not exist on this chip", on=INFERENCE),
+        NOT_ON_310P,
         typed("query key", *HALF),
         Limit(
             "a cache's block size must be a multiple of 16, and at most 1024",

@@ -10,7 +10,7 @@ from torch import Tensor
 from opreg_core import ArgumentError, Call
 from opreg_core.authoring.checks import FLOATS, INDICES, expect, expect_choice, expect_device, expect_single
 from opreg_core.maths.indices import extremes
-from opreg_npu.layers import rounded
+from opreg_npu.tensors import rounded
 
 
 def cross_entropy_loss_meta(call: Any) -> tuple[Tensor, Tensor, Tensor, Tensor]:

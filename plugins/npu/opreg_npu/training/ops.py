@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from opreg_core import Family
 from opreg_core.authoring.limits import FLOAT, each, typed
-from opreg_npu.layer_limits import NOT_ON_310P
+from opreg_npu.declaring import NOT_ON_310P
 
 family = Family("npu", "opreg_npu.training", vendor_module="torch_npu")
 

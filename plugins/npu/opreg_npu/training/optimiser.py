@@ -8,7 +8,7 @@ from torch import Tensor
 
 from opreg_core import ArgumentError
 from opreg_core.authoring.checks import FLOATS, described, expect, expect_device, expect_writable
-from opreg_npu.layers import expect_floats
+from opreg_npu.tensors import expect_floats
 
 
 def refuse_without_out(call: Any) -> NoReturn:

@@ -1,4 +1,4 @@
-"""What the kernels of the layer families share."""
+"""Checks and tensor helpers that the families' kernels share."""
 
 from __future__ import annotations
 
