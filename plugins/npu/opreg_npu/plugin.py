@@ -12,6 +12,7 @@ from opreg_core import Check, Cure, Family, Vendor, hookimpl
 _FAMILIES = (
     "activation",
     "cache",
+    "collectives",
     "delta_rule",
     "fusion_attention",
     "grouped_matmul",

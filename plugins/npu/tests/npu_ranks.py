@@ -1,0 +1,23 @@
+"""What each of two ranks runs, on the CPU and on its simulated device: `npu_ranks.py RANK STORE MODULE...`."""
+
+import sys
+from datetime import timedelta
+from importlib import import_module
+
+import torch
+import torch.distributed as dist
+
+import opreg  # noqa: F401
+
+if __name__ == "__main__":
+    rank, store, *modules = sys.argv[1:]
+    torch.npu.set_device(int(rank))
+    dist.init_process_group(
+        "cpu:gloo,npu:hccl", f"file://{store}", timedelta(seconds=120), world_size=2, rank=int(rank)
+    )
+    for module in modules:
+        for check in import_module(module).CHECKS:
+            for device in (torch.device("cpu"), torch.device("npu", int(rank))):
+                check(device)
+                print("passed", check.__name__, device.type, flush=True)
+    dist.destroy_process_group()
