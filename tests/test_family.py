@@ -137,3 +137,12 @@ def test_every_schema_of_the_wheel_gets_a_function_and_a_stub(torch_npu_install)
                     assert (
                         list(default) if isinstance(default, tuple) else default
                     ) == argument.default_value
+
+
+def test_any_field_can_be_shared_and_an_ops_own_goes_first():
+    family = Family("shared", "absent_package", doc="All.", backward="of_all", rules="rules", samples="some")
+    first = family.op("first(Tensor x) -> Tensor")
+    second = family.op("second(Tensor x) -> Tensor", doc="Own.", backward=False, samples=None)
+    assert (first.doc, first.backward) == ("All.", "absent_package.kernels:of_all")
+    assert (first.rules, first.samples) == ("absent_package.kernels:rules", "absent_package.samples:some")
+    assert (second.doc, second.backward, second.samples) == ("Own.", False, None)

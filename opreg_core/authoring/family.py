@@ -76,7 +76,9 @@ class Family:
         plain_name = name.partition("::")[2].replace(".", "_")
         kernel = self.target(kernel or plain_name)
         stem = kernel if isinstance(kernel, str) else self.target(plain_name)
-        if samples is ...:
+        if samples is ... and "samples" in self._shared:
+            samples = self._shared["samples"]
+        elif samples is ...:
             samples = str(stem).rpartition(":")[2] if self._has_samples else None
         refused = tuple(refuses.split() if isinstance(refuses, str) else refuses)
         if refused:
@@ -88,14 +90,10 @@ class Family:
         if self._numbered:
             named = self.signatures[name] = parse(schema)
             schema, fields = str(_numbered_schema(named)), _by_number(named, fields)
-        op = Op(
-            schema,
-            doc=doc,
-            samples=samples and self.target(samples, "samples"),
-            backward=backward and self.target(backward),
-            rules=rules and self.target(rules),
-            **self._shared | fields,
-        )
+        own = {"doc": doc or None, "backward": backward, "rules": rules}
+        fields = self._shared | fields | {key: value for key, value in own.items() if value is not None}
+        fields |= {key: self.target(fields[key]) for key in ("backward", "rules") if fields.get(key)}
+        op = Op(schema, **fields | {"samples": samples and self.target(samples, "samples")})
 
         def adapted(target: Target) -> Target:
             if bundled or refused or "=" in schema:
