@@ -78,3 +78,52 @@ def test_a_kernel_for_someones_custom_op(register, ns):
     with opreg.prefer("mine"):
         assert (theirs(torch.ones(1)), theirs(torch.ones(()))) == (0, -1)
     assert theirs(torch.ones(1)) == -1
+
+
+@needs_new_torch
+@pytest.mark.parametrize(
+    ("op", "function"),
+    [
+        ("mul.Tensor", lambda x: x * 2.5),
+        ("remainder.Tensor", lambda x: x % 2),
+        ("remainder.Tensor", lambda x: 2.5 % x),
+        ("xlogy.Tensor", lambda x: torch.xlogy(2, x)),
+    ],
+)
+def test_a_number_in_a_tensors_place_goes_to_the_original(register, op, function):
+    register(Kernel(f"aten::{op}", torch.add, provider="mine", supports=lambda a, b: a.dtype == b.dtype))
+    inputs = [torch.tensor(3, dtype=torch.float16), torch.tensor([3, 4], dtype=torch.int8)]
+    wanted = list(map(function, inputs))
+    with opreg.prefer("mine"):
+        found = list(map(function, inputs))
+    torch.testing.assert_close(found, wanted, rtol=0, atol=0)
+
+
+@needs_new_torch
+@pytest.mark.filterwarnings("ignore:.*an autograd kernel was not registered")
+@pytest.mark.parametrize("key", ["CPU", "CompositeImplicitAutograd"])
+def test_a_kernel_on_raw_memory_never_spoils_the_originals_gradient(register, ns, key):
+    x, factor, ops = torch.ones(2, requires_grad=True), torch.ones(2), getattr(torch.ops, ns)
+    with torch.library._scoped_library(ns, "FRAGMENT") as library:
+        library.define("triple(Tensor x) -> Tensor")
+        library.define("clear(Tensor(a!) x) -> ()")
+        library.impl("triple", lambda x: x * 3, key)
+        library.impl("clear", lambda x: x.zero_() and None, key)
+        register(
+            Kernel(f"{ns}::triple", lambda x: x.detach() * 3, provider="mine"),
+            Kernel(f"{ns}::clear", lambda x: x.numpy().fill(0), provider="mine"),
+        )
+        with opreg.prefer("mine"):
+            assert torch.autograd.grad((ops.triple(x) + x).sum(), x)[0].tolist() == [4, 4]
+            loss = (x * factor).sum()
+            ops.clear(factor)
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        loss.backward()
+
+
+@needs_new_torch
+@pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode])
+def test_a_composite_keeps_the_dtype_that_autocast_gives_its_parts(register, mode):
+    register(Kernel("aten::einsum", lambda equation, pair: pair[0] @ pair[1], provider="mine"))
+    with opreg.prefer("mine"), torch.autocast("cpu"), mode():
+        assert torch.einsum("ab,bc", torch.ones(2, 2), torch.ones(2, 2)).dtype == torch.bfloat16

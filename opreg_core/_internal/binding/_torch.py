@@ -95,9 +95,19 @@ def dispatch_key(device: str) -> str:
 
 
 def schema_defaults(schema: str) -> dict[str, Any]:
-    return {
-        arg.name: arg.default_value for arg in _C.parse_schema(schema).arguments if arg.has_default_value()
-    }
+    return {arg.name: _default(arg) for arg in _C.parse_schema(schema).arguments if arg.has_default_value()}
+
+
+def _default(argument: Any) -> Any:
+    """A schema holds a dtype, a layout or a memory format as a number, where a call gives the object."""
+    value, kind = argument.default_value, re.sub(r"Optional|\W", "", str(argument.real_type))
+    if value is None or kind not in ("ScalarType", "Layout", "MemoryFormat"):
+        return value
+    if kind == "ScalarType":
+        with outside_any_trace():
+            return torch.ops.aten.empty.memory_format([0], dtype=value, device="meta").dtype
+    formats = (torch.contiguous_format, torch.preserve_format, torch.channels_last, torch.channels_last_3d)
+    return (formats if kind == "MemoryFormat" else (torch.strided, torch.sparse_coo, torch.sparse_csr))[value]
 
 
 def overload_name(overload: object) -> str | None:
@@ -126,6 +136,11 @@ def uncached_packet(namespace: str, name: str) -> object:
     packet = OpNamespace.__getattr__(holder, name)
     vars(holder).pop(name, None)
     return packet
+
+
+def uncache_packet(name: str) -> None:
+    namespace, _, local = name.partition("::")
+    vars(getattr(torch.ops, namespace)).pop(local, None)
 
 
 def cache_packet(namespace: str, name: str, packet: Any) -> None:
@@ -161,6 +176,11 @@ def native_kernel(name: str, key: str) -> Callable[..., Any] | None:
 
 def call_at(overload: Any, key: str, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
     return overload._op_dk(_key(key), *args, **kwargs)
+
+
+def takes_numbers_for_tensors(name: str) -> bool:
+    namespace, _, local = name.partition("::")
+    return namespace == "aten" and bool(_C._should_allow_numbers_as_tensors(local.partition(".")[0]))
 
 
 @cache
@@ -210,6 +230,19 @@ def is_differentiated_by_transform(tensor: torch.Tensor) -> bool:
     if not _C._functorch.is_gradtrackingtensor(tensor):
         return False
     return has_tangent(tensor) or (tensor.requires_grad and torch.is_grad_enabled())
+
+
+def requires_grad_at_any_level(tensor: torch.Tensor) -> bool:
+    """A wrapper of torch.func's answers only for its own transform, and vmap's always says no."""
+    while not tensor.requires_grad and _C._functorch.is_functorch_wrapped_tensor(tensor):
+        tensor = _C._functorch.get_unwrapped(tensor)
+    return tensor.requires_grad
+
+
+def may_be_differentiated_outside(tensors: Sequence[torch.Tensor]) -> bool:
+    """Whether autograd or an outer transform may follow these in a way that `requires_grad` does not show."""
+    hidden = (not one.requires_grad and requires_grad_at_any_level(one) for one in tensors)
+    return forward_mode["_current_level"] >= 0 or (torch.is_grad_enabled() and any(hidden))
 
 
 def is_traced(tensor: torch.Tensor) -> bool:
