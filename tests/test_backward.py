@@ -247,3 +247,24 @@ def test_a_random_op_draws_once_under_compiled_checkpointing(add):
     y = runner(lambda x: checkpoint(lambda x: x * noise(x.detach()), x, use_reentrant=False), "aot_eager")(x)
     y.sum().backward()
     assert torch.equal(x.grad, y)
+
+
+def test_a_write_to_a_list_item_that_is_no_result_is_never_lost(add):
+    def kernel(x, out):
+        return [one.copy_(x) for one in out][0]  # noqa: RUF015
+
+    fields = {"writes": ("out",), "returns": ("out[0]",), "backward": lambda call, grad: grad}
+    op, x = add("fill(Tensor x, Tensor[] out) -> Tensor", kernel, **fields), rand(2)
+    assert torch.autograd.grad(op(x, [torch.zeros(2)]).sum(), x)[0].tolist() == [1, 1]
+    with pytest.raises(opreg.OpregError, match="only some of its items"):
+        op(x, [torch.zeros(2), torch.zeros(2)])
+
+
+def test_a_backward_gets_a_default_dtype_as_a_dtype(add):
+    def backward(call, grad):
+        assert call.args[1:] == (torch.float32, torch.contiguous_format, torch.strided)
+        return grad.to(call.dtype)
+
+    rest = "ScalarType? dtype=float, MemoryFormat format=contiguous_format, Layout layout=strided"
+    op, x = add(f"f(Tensor x, {rest}) -> Tensor", torch.clone, backward=backward), rand(2)
+    assert torch.autograd.grad(op(x).sum(), x)[0].tolist() == [1, 1]

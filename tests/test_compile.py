@@ -80,6 +80,25 @@ def test_the_cache_tag_follows_schemas_and_repairs(register, ns):
     assert torch.compiler.config.cache_key_tag == tags[0]
 
 
+@pytest.mark.parametrize(
+    "cell",
+    [
+        "table = {'factor': [N]}\nbackward = lambda call, grad: grad * table['factor'][0]",
+        "class Rule:\n  of = staticmethod(lambda grad: grad * N)\nbackward = lambda call, grad: Rule.of(grad)",
+        "class Rule:\n  def __call__(self, call, grad): return grad * N\nbackward = Rule()",
+        "class Rule:\n  def of(self, call, grad): return grad * self.n\nit = Rule()\nit.n = N\nbackward = it.of",
+    ],
+)
+def test_the_cache_tag_follows_what_a_notebooks_backward_refers_to(register, ns, cell):
+    def tag(number):
+        scope = {"__name__": "__main__"}
+        exec(cell.replace("N", str(number)), scope)
+        with register(Op(f"{ns}::f(Tensor x) -> Tensor", backward=scope["backward"])):
+            return torch.compiler.config.cache_key_tag
+
+    assert tag(2) == tag(2) != tag(3)
+
+
 def test_an_op_without_a_meta_does_not_run_on_fake_tensors(register, ns):
     register(Op(f"{ns}::f(Tensor x) -> Tensor"), Kernel(f"{ns}::f", torch.clone, provider="p"), name="bare")
     with FakeTensorMode(), pytest.raises(opreg.OpregError, match=r"no meta function.*'bare'"):

@@ -156,3 +156,67 @@ def test_broken_rules_warn_and_leave_the_op_working(register, ns):
     register(*whole_op(f"{ns}::f(Tensor x) -> Tensor", torch.neg, rules=lambda op: 1 / 0))
     with pytest.warns(opreg.OpregWarning, match="goes without its rules.*ZeroDivisionError"):
         assert getattr(torch.ops, ns).f(torch.ones(1)) == -1
+
+
+def gradient(function):
+    x = torch.tensor([0.25, 1.75], requires_grad=True)
+    return torch.autograd.grad(function(x).sum(), x)[0].tolist()
+
+
+def in_inner_grad(op):
+    return lambda x: torch.func.grad(lambda y: (op(x) * y).sum())(torch.ones(2))
+
+
+@pytest.mark.parametrize("inside", [torch.vmap, in_inner_grad])
+def test_an_inner_transform_does_not_hide_what_is_declared(register, ns, inside):
+    register(
+        *whole_op(f"{ns}::ste(Tensor x) -> Tensor", torch.round, traceable=True, backward=lambda call, g: g),
+        *whole_op(f"{ns}::denied(Tensor x) -> Tensor", torch.sin, traceable=True, backward=False),
+        *whole_op(f"{ns}::still(Tensor x) -> Tensor", torch.sin, traceable=True, non_differentiable=(0,)),
+    )
+    ops, ones = getattr(torch.ops, ns), torch.ones(2)
+    assert gradient(inside(ops.ste)) == gradient(lambda x: inside(ops.still)(x) + x) == [1, 1]
+    assert torch.func.grad(lambda x: inside(ops.ste)(x).sum())(ones).tolist() == [1, 1]
+    assert not torch.func.jvp(inside(ops.still), (ones,), (ones,))[1].any()
+    with pytest.raises(opreg.OpregError, match="not implemented"):
+        gradient(inside(ops.denied))
+    with pytest.raises(opreg.OpregError, match="Forward mode"):
+        torch.func.jvp(in_inner_grad(ops.ste), (ones,), (ones,))
+
+
+@pytest.mark.filterwarnings("ignore:(?s).*Overriding a previously registered kernel")
+@pytest.mark.parametrize("backend", [None, "aot_eager"])
+def test_a_formula_from_torch_library_is_not_inlined_away(register, ns, backend):
+    register(*whole_op(f"{ns}::ste(Tensor x) -> Tensor", torch.round, traceable=True))
+    op, tag = opreg.get_op(f"{ns}::ste.default"), torch.compiler.config.cache_key_tag
+    with torch.library._scoped_library(ns, "FRAGMENT") as library:
+        torch.library.register_autograd(op, lambda ctx, grad: grad, lib=library)
+        assert gradient(runner(lambda x: op(x), backend)) == [1, 1]
+        assert torch.compiler.config.cache_key_tag != tag
+
+
+@pytest.mark.parametrize(
+    "fields", [{"traceable": True}, {"backward": lambda call, g: (g @ call.b.T, call.a.T @ g)}]
+)
+def test_autocast_comes_before_inlining_and_transforms(register, ns, fields):
+    register(*whole_op(f"{ns}::mm(Tensor a, Tensor b) -> Tensor", torch.mm, autocast="lower", **fields))
+    op, x = opreg.get_op(f"{ns}::mm"), torch.ones(2, 2)
+    with torch.autocast("cpu"):
+        result, backward = torch.func.vjp(op, x, x)
+        others = [runner(lambda x: op(x, x), "aot_eager")(x), op(TwoTensor(x, -x), x)]
+    assert {one.dtype for one in (result, *others)} == {torch.bfloat16}
+    torch.testing.assert_close(backward(result)[0], 4 * x)
+
+
+def test_interrupted_rules_run_at_the_next_use(register, ns):
+    seen = []
+
+    def rules(op):
+        seen.append(op)
+        if len(seen) == 1:
+            raise KeyboardInterrupt
+
+    register(*whole_op(f"{ns}::f(Tensor x) -> Tensor", torch.neg, rules=rules))
+    with pytest.raises(KeyboardInterrupt):
+        opreg.get_op(f"{ns}::f")
+    assert opreg.get_op(f"{ns}::f.default") is seen[1]

@@ -71,6 +71,8 @@ class AboveDevice:
         if declared := entry.op.backward:
             load = partial(bound.load, declared, "backward", entry.plugin)
             return Backward(entry, bound.defaults, load, entry.op.saves)
+        if not entry.has_gradient:
+            return Backward(entry, bound.defaults, lambda: partial(refusal.refuse_backward, entry.label), ())
         return Backward(
             entry, bound.defaults, lambda: partial(recomputed_backward, entry, bound.inline), None
         )
@@ -108,7 +110,9 @@ class AboveDevice:
         """torch.func unwraps tensors before a kernel sees them, and would take the op for a constant."""
         device, op = device_type(args, kwargs), self._bound.entry.op
         differentiated = any(map(_torch.is_differentiated_by_transform, tensors_in(*args, *kwargs.values())))
-        if op.traceable and self._bound.inlines_on(device):
+        if self._is_autocast(device) and (differentiated or op.traceable):
+            return self._cast_first(device, args, kwargs)
+        if op.traceable and self._bound.inlines_on(device) and not self._has_users_autograd(device):
             self._bound.traced_on.add(device)
             return self._run_inline(args, kwargs, transformed=True)
         if self._has_other_autograd(device):
@@ -124,7 +128,9 @@ class AboveDevice:
         """A tracer or a subclass takes the call before any device's kernel could guard it."""
         bound, device = self._bound, device_type(args, kwargs)
         entry = bound.entry
-        if entry.op.traceable and bound.inlines_on(device):
+        if entry.op.traceable and self._is_autocast(device):
+            return self._cast_first(device, args, kwargs)
+        if entry.op.traceable and bound.inlines_on(device) and not self._has_users_autograd(device):
             self._note_trace(args, kwargs)
             return self._run_inline(args, kwargs)
         if self._may_decompose(device) and (
@@ -158,10 +164,25 @@ class AboveDevice:
         with _torch.autocast_disabled():
             return self._overload(*values[: len(args)], **dict(zip(kwargs, values[len(args) :], strict=True)))
 
+    def _is_autocast(self, device: str) -> bool:
+        return (
+            _torch.any_autocast_enabled()
+            and torch.amp.is_autocast_available(device)
+            and torch.is_autocast_enabled(device)
+            and _torch.has_kernel(self._name, "Autocast" + _torch.dispatch_key(device))
+        )
+
+    def _cast_first(self, device: str, args: Args, kwargs: Kwargs) -> Any:
+        """Autocast's key comes later, and a call that is inlined or recorded here would miss it."""
+        return _torch.call_at(self._overload, "Autocast" + _torch.dispatch_key(device), args, kwargs)
+
     def _run_inline(self, args: Args, kwargs: Kwargs, *, transformed: bool = False) -> Any:
         bound = self._bound
         if bound.entry.op.backward is None:
             return bound.inline(*args, **kwargs)
+        if transformed and _torch.may_be_differentiated_outside(tensors_in(*args, *kwargs.values())):
+            # Whatever is outside this transform would differentiate the kernel's parts.
+            return self._backward.apply(bound.inline, args, kwargs, transformed=True)
         return self._run(bound.inline, args, kwargs, transformed=transformed)
 
     def _run(self, forward: Function, args: Args, kwargs: Kwargs, *, transformed: bool = False) -> Any:
@@ -179,12 +200,20 @@ class AboveDevice:
         """Whether a vendor, or `torch.library.register_autograd`, gives the gradient."""
         own_key = "Autograd" + _torch.dispatch_key(device)
         shared = not self._owns_autograd and _torch.has_kernel(self._name, "Autograd")
-        return shared or (device != "meta" and _torch.has_kernel(self._name, own_key))
+        own = device != "meta" and _torch.has_kernel(self._name, own_key)
+        return shared or own or self._has_users_autograd(device)
+
+    def _has_users_autograd(self, device: str) -> bool:
+        """A formula from `torch.library` replaces ours, and inlining the kernel would lose it."""
+        keys = ("Autograd", "Autograd" + _torch.dispatch_key(device))
+        return any(_torch.library_slot(self._name, key) in _torch.library_slots for key in keys)
 
     def _may_decompose(self, device: str) -> bool:
         """vmap, DTensor and the FLOP counter know no rule for the op, but do for its portable kernel's parts."""
         op = self._bound.entry.op
-        return op.traceable and op.rules is None and not self._bound.runs_natively_on(device)
+        if not op.traceable or op.rules is not None:
+            return False
+        return not (self._bound.runs_natively_on(device) or self._has_users_autograd(device))
 
     def _note_trace(self, args: Args, kwargs: Kwargs) -> None:
         if torch.compiler.is_compiling() or any(map(_torch.is_traced, tensors_in(*args, *kwargs.values()))):

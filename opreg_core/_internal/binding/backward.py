@@ -62,7 +62,7 @@ class Backward:
         for name in kwargs:
             values[self.places[name]] = kwargs[name]
         if self.written:
-            refusal.written_tensors(self.entry, self.entry.schema.by_name(args, kwargs))
+            self._check_writes(self.entry.schema.by_name(args, kwargs))
             for place in set(self.written).intersection(self.arguments.saved):
                 values[place] = map_tensors(torch.clone, values[place])
         row, flat = self.arguments.flatten(values)
@@ -75,9 +75,21 @@ class Backward:
             else pack(results)
         )
 
+    def _check_writes(self, given: Mapping[str, Any]) -> None:
+        if torch.is_grad_enabled():
+            refusal.written_tensors(self.entry, given)
+        back = [alias for alias in (*self.entry.returned, *unreturned_writes(self.entry)) if alias]
+        for name in self.entry.written:
+            items = (f"{name}[{place}]" for place in range(len(tensors_in(given.get(name)))))
+            if name not in back and not set(items) <= set(back):
+                raise NoBackwardError(
+                    f"Autograd cannot differentiate {self.entry.label}: it writes {name}, and returns only "
+                    "some of its items. Call it under torch.no_grad(), or detach its inputs."
+                )
+
     def _write_back(self, given: Mapping[str, Any], results: list[Any]) -> Any:
         for place, alias in enumerate((*self.entry.returned, *unreturned_writes(self.entry))):
-            if alias is not None:
+            if alias is not None and alias.partition("[")[0] in self.entry.written:
                 target = argument_at(given, alias)
                 for tensor, value in zip(tensors_in(target), tensors_in(results[place]), strict=True):
                     tensor.copy_(value)
@@ -106,6 +118,10 @@ class Node:
             positional,
             keywords,
         )
+
+    @property
+    def label(self) -> str:
+        return self._op.entry.label
 
     def forward(self, flat: Sequence[Any]) -> tuple[Any, ...]:
         op = self._op

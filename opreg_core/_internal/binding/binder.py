@@ -182,7 +182,17 @@ class Binder:
                 twins = repair.twin_namespace(namespace_of(packet))
                 bound.prepare(partial(self._library, bound.entry.plugin, twins))
             self._unprepared.pop(packet, None)
-        return partial(_apply_rules, overloads)
+        return partial(self._apply_rules, packet, overloads)
+
+    def _apply_rules(self, packet: str, overloads: list[BoundOp]) -> None:
+        for place, bound in enumerate(overloads):
+            try:
+                _apply_rules(bound)
+            except KeyboardInterrupt:
+                # Rules import large modules. Have the next use of the op come here again.
+                self._unprepared[packet] = overloads[place:]
+                _torch.uncache_packet(packet)
+                raise
 
     def _missing(self, name: str) -> Exception | None:
         owner = self._catalogue.failed_owner(name)
@@ -251,21 +261,20 @@ def _undone(plugin: Plugin, name: str) -> Exception:
     )
 
 
-def _apply_rules(overloads: Sequence[BoundOp]) -> None:
-    for bound in overloads:
-        entry = bound.entry
-        if entry.op.rules is None or bound.left_to_vendor:
-            continue
-        try:
-            with _torch.outside_any_trace():
-                bound.load(entry.op.rules, "rules", entry.plugin)(find_overload(entry.name))
-        except Exception as error:
-            failure = PluginError(
-                f"{entry.name} goes without its rules from plugin {entry.plugin}: {chain_text(error)}"
-            )
-            if is_strict():
-                raise failure from error
-            warnings.warn(f"opreg: {failure}", OpregWarning, stacklevel=1)
+def _apply_rules(bound: BoundOp) -> None:
+    entry = bound.entry
+    if entry.op.rules is None or bound.left_to_vendor:
+        return
+    try:
+        with _torch.outside_any_trace():
+            bound.load(entry.op.rules, "rules", entry.plugin)(find_overload(entry.name))
+    except Exception as error:
+        failure = PluginError(
+            f"{entry.name} goes without its rules from plugin {entry.plugin}: {chain_text(error)}"
+        )
+        if is_strict():
+            raise failure from error
+        warnings.warn(f"opreg: {failure}", OpregWarning, stacklevel=1)
 
 
 def _check_types(entry: Entry) -> None:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import torch
 from torch import Tensor
 
-from opreg_core._internal.binding import _torch
+from opreg_core._internal.binding import _torch, refusal
 
 if TYPE_CHECKING:
     from opreg_core._internal.binding.backward import Node
@@ -76,3 +76,7 @@ class _Transformable(torch.autograd.Function):
     def backward(ctx: Any, *grads: Any) -> tuple[Any, ...]:
         absent = [one and _Boxed(None) for one in ctx.others]
         return None, None, *ctx.node.backward(ctx, _merged(absent, grads), ctx.needs_input_grad[2:])
+
+    @staticmethod
+    def jvp(ctx: Any, *tangents: Any) -> Any:
+        refusal.refuse_forward_mode(ctx.node.label)

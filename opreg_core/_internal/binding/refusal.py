@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any
+from typing import Any, NoReturn
 
 import torch
 from torch import Tensor
@@ -17,10 +17,21 @@ from opreg_core.errors import ArgumentError, NoBackwardError
 
 def refuse_tangents(entry: Entry, args: Sequence[Any], kwargs: Mapping[str, Any]) -> None:
     if any(map(_torch.has_tangent, tensors_in(*args, *kwargs.values()))):
-        raise NoBackwardError(
-            f"Forward mode cannot differentiate {entry.label}: only a traceable op without a declared "
-            "backward passes tangents on, and only through its portable kernel."
-        )
+        refuse_forward_mode(entry.label)
+
+
+def refuse_forward_mode(op: str) -> NoReturn:
+    raise NoBackwardError(
+        f"Forward mode cannot differentiate {op}: only a traceable op without a declared "
+        "backward passes tangents on, and only through its portable kernel."
+    )
+
+
+def refuse_backward(op: str, *unused: object) -> NoReturn:
+    raise NoBackwardError(
+        f"Autograd cannot differentiate {op}: it declares no backward, so its derivative is not implemented. "
+        "Call it under torch.no_grad(), or detach its inputs."
+    )
 
 
 def written_tensors(entry: Entry, arguments: Mapping[str, Any]) -> list[Tensor]:
@@ -107,10 +118,7 @@ class _Rewritten(_Refusing):
 
 @_torch.hide_from_dynamo
 def _refuse(grad: Tensor, size: list[int], dtype: torch.dtype, device: torch.device, op: str) -> Tensor:
-    raise NoBackwardError(
-        f"Autograd cannot differentiate {op}: it declares no backward, so its derivative is not implemented. "
-        "Call it under torch.no_grad(), or detach its inputs."
-    )
+    refuse_backward(op)
 
 
 def _refuse_meta(grad: Tensor, size: list[int], dtype: torch.dtype, device: torch.device, op: str) -> Tensor:

@@ -18,6 +18,7 @@ from importlib.util import find_spec
 from pathlib import Path
 from types import CodeType, FunctionType, MethodType, ModuleType
 
+from opreg_core._internal.binding import _torch
 from opreg_core._internal.binding.bound_op import BoundOp
 from opreg_core.catalogue import Catalogue
 from opreg_core.declarations import Meta
@@ -50,6 +51,8 @@ def facts(catalogue: Catalogue, ops: Mapping[str, BoundOp], started: float) -> l
         if op.traceable and entry.portable:
             code.append((entry.name, entry.portable.declaration.target))
     for name, bound in ops.items():
+        if _torch.library_slot(name, "Autograd") in _torch.library_slots:
+            found.append(f"{name} has a formula from torch.library")
         if bound.entry.op.traceable:
             devices = {None, *(owned.declaration.device for owned in bound.entry.kernels)}
             devices |= {bound.standing.vendor.device} if bound.standing else set()
@@ -91,13 +94,21 @@ def _describe(value: object, packages: set[str], seen: set[int]) -> Iterator[str
         elif isinstance(value, partial):
             parts = (value.func, *value.args, *value.keywords.items())
         elif isinstance(value, MethodType):
-            parts = (value.__func__,)
+            parts = (value.__func__, value.__self__)
+        elif isinstance(value, staticmethod | classmethod | property):
+            parts = (value.fget if isinstance(value, property) else value.__func__,)
+        elif isinstance(value, dict | list):
+            parts = tuple(value.items() if isinstance(value, dict) else value)
         elif isinstance(value, CodeType):
             parts = (value.co_code, *value.co_consts, *value.co_names)
         elif package != "torch" and package not in sys.stdlib_module_names:
             packages.add(package)
+            fileless = package == "__main__" or package not in sys.modules
             if isinstance(value, FunctionType):
-                parts = _references(value, follow=package == "__main__" or package not in sys.modules)
+                parts = _references(value, follow=fileless)
+            elif package and fileless:
+                kinds = value.__bases__ if isinstance(value, type) else (type(value),)
+                parts = (*kinds, *getattr(value, "__dict__", {}).items())
     for part in parts:
         yield from _describe(part, packages, seen)
 

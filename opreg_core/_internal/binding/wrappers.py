@@ -69,7 +69,8 @@ def detaching_constants(entry: Entry, kernel: Function) -> Function:
     constant, count = entry.op.non_differentiable, len(entry.schema.results)
 
     def detached(tensor: Tensor) -> Tensor:
-        return tensor.detach() if tensor.requires_grad else tensor
+        followed = forward_mode["_current_level"] >= 0 or _torch.requires_grad_at_any_level(tensor)
+        return tensor.detach() if followed else tensor
 
     def run(*args: Any, **kwargs: Any) -> Any:
         results = spread(kernel(*args, **kwargs), count)
