@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
@@ -27,6 +28,17 @@ def storage_identity(tensor: torch.Tensor) -> int:
     return int(tensor.untyped_storage()._cdata)
 
 
+@contextmanager
+def _without_fake_tensor_log() -> Iterator[None]:
+    """torch logs a traceback for each call that an op refuses, and varied samples are often refused."""
+    log = logging.getLogger(FakeTensorMode.__module__)
+    was_disabled, log.disabled = log.disabled, True
+    try:
+        yield
+    finally:
+        log.disabled = was_disabled
+
+
 def fake_call(
     op: Any, args: Sequence[Any], kwargs: Mapping[str, Any], *, traceable_kernel: bool = False
 ) -> Any:
@@ -40,7 +52,7 @@ def fake_call(
         torch.Tensor, lambda tensor: mode.from_tensor(tensor, static_shapes=True), (args, kwargs)
     )
     try:
-        with mode:
+        with mode, _without_fake_tensor_log():
             return op(*args, **kwargs)
     except (GuardOnDataDependentSymNode, DataDependentOutputException, DynamicOutputShapeException):
         if traceable_kernel:
