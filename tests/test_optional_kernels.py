@@ -1,5 +1,7 @@
 """Kernels that need a package, and kernels for ops that no plugin owns."""
 
+import importlib
+
 import pytest
 import torch
 from torch.nn import functional
@@ -127,3 +129,32 @@ def test_a_composite_keeps_the_dtype_that_autocast_gives_its_parts(register, mod
     register(Kernel("aten::einsum", lambda equation, pair: pair[0] @ pair[1], provider="mine"))
     with opreg.prefer("mine"), torch.autocast("cpu"), mode():
         assert torch.einsum("ab,bc", torch.ones(2, 2), torch.ones(2, 2)).dtype == torch.bfloat16
+
+
+@needs_new_torch
+def test_a_preference_waits_for_the_module_that_is_defining_the_op(register, ns, tmp_path, monkeypatch):
+    (tmp_path / f"{ns}.py").write_text(
+        "import opreg, torch\n"
+        "scope = opreg.prefer('mine')\n"
+        "scope.__enter__()\n"
+        f"f = torch.library.custom_op('{ns}::f', torch.neg, mutates_args=(), schema='(Tensor x) -> Tensor')\n"
+    )
+    monkeypatch.syspath_prepend(tmp_path)
+    register(Kernel(f"{ns}::f", torch.zeros_like, provider="mine", requires=[ns]))
+    theirs = importlib.import_module(ns)
+    try:
+        assert theirs.f(torch.ones(1)) == 0
+    finally:
+        theirs.scope.__exit__(None, None, None)
+
+
+@needs_new_torch
+def test_explain_admits_that_an_op_came_after_the_preference(register, ns):
+    register(Kernel(f"{ns}::f", torch.zeros_like, provider="mine", requires=["json"]))
+    with opreg.prefer("mine"):
+        theirs = torch.library.custom_op(
+            f"{ns}::f", torch.neg, mutates_args=(), schema="(Tensor x) -> Tensor"
+        )
+        explanation = opreg.explain(f"{ns}::f")
+        assert theirs(torch.ones(1)) == -1 and explanation.provider == "original"
+        assert "before the op was defined" in explanation.rejected[0].reason

@@ -100,7 +100,8 @@ def _explain_foreign(
         for one in preferred_kernels(kernels, registry.preferred)
         if one.declaration.device in (None, device)
     ]
-    winner = next((one for one in chain if _accepts(one.declaration, args, kwargs)), None)
+    in_force = registry.require_binder().overrides(name)
+    winner = next((one for one in chain if in_force and _accepts(one.declaration, args, kwargs)), None)
 
     def why_not(owned: Owned[Kernel]) -> str:
         if owned not in chain:
@@ -108,6 +109,8 @@ def _explain_foreign(
                 obstacle(owned.declaration, device)
                 or "no plugin owns the op, so it runs only while preferred"
             )
+        if not in_force:
+            return "it was preferred before the op was defined; name the op's module in `requires`"
         if winner is not None and chain.index(winner) < chain.index(owned):
             return f"{winner.declaration.provider} comes first"
         return "it does not support this call"

@@ -68,7 +68,7 @@ class Binder:
             if name not in self._foreign:
                 from opreg_core._internal.binding.foreign import ForeignOp
 
-                self._foreign[name] = ForeignOp(name)
+                self._foreign[name] = ForeignOp(name, self._rebind.run)
             with blaming(kernels[0].plugin, f"its kernel for {name}"):
                 self._foreign[name].update(kernels, preferred)
 
@@ -81,6 +81,9 @@ class Binder:
     def is_foreign(self, name: str) -> bool:
         """Whether torch has an overload that no plugin defined."""
         return name not in self.ops and _torch.defined_schema(name) is not None
+
+    def overrides(self, name: str) -> bool:
+        return name in self._foreign and self._foreign[name].in_force
 
     def has_other_schema(self, packet: str) -> bool:
         self.open(namespace_of(packet))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import cache, partial
 from importlib import import_module
 from typing import Any
@@ -20,6 +20,7 @@ from opreg_core._internal.selection import preferred_kernels
 from opreg_core.catalogue import Owned
 from opreg_core.declarations import Kernel
 from opreg_core.errors import ArgumentError, PluginError
+from opreg_core.import_hooks import is_importing, once_imported
 from opreg_core.schema import namespace_of, parse
 
 _EVERY_DEVICE = ("cpu", "cuda", "xpu", "mps")
@@ -32,11 +33,18 @@ class _Running(threading.local):
 
 
 class ForeignOp:
-    def __init__(self, name: str) -> None:
-        self._name = name
+    """`retry` has `update` called again."""
+
+    def __init__(self, name: str, retry: Callable[[], None]) -> None:
+        self._name, self._retry = name, retry
+        self._awaited: set[str] = set()
         self._chain: list[Owned[Kernel]] = []
         self._library: Library | None = None
         self._running = _Running()
+
+    @property
+    def in_force(self) -> bool:
+        return bool(self._chain)
 
     def update(self, kernels: Sequence[Owned[Kernel]], preferred: Sequence[str]) -> None:
         chain = preferred_kernels(kernels, preferred)
@@ -55,7 +63,12 @@ class ForeignOp:
             # A `custom_op` exists only once its module is imported.
             with _torch.outside_any_trace():
                 for module in (module for owned in chain for module in owned.declaration.requires):
-                    import_module(module)
+                    if not is_importing(module):
+                        import_module(module)
+                    elif module not in self._awaited:
+                        # It may be what is importing opreg.
+                        self._awaited.add(module)
+                        once_imported(module, self._retry)
         return _torch.defined_schema(self._name) is not None
 
     def _override(self, chain: list[Owned[Kernel]]) -> None:
