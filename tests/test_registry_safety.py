@@ -7,7 +7,8 @@ import pytest
 import torch
 
 import opreg
-from opreg_core import Backend, Op
+from opreg_core import Backend, Kernel, Op
+from opreg_core._internal.binding.bound_op import BoundOp
 from support.plugins import fresh_namespace, install_fake, plugin_of, scale_plugin, whole_op
 from support.processes import run_python
 
@@ -138,3 +139,40 @@ def test_editing_a_notebooks_function_changes_the_key_too(register, ns):
         exec(f"def helper(grad): return grad * {factor}", notebook)
         tags.append(torch.compiler.config.cache_key_tag)
     assert tags[0] == tags[2] != tags[1]
+
+
+def interrupt_once(monkeypatch, owner, name):
+    """The next call of a method does its work, and is then interrupted."""
+    method = getattr(owner, name)
+
+    def interrupted(*args):
+        monkeypatch.setattr(owner, name, method)
+        method(*args)
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(owner, name, interrupted)
+
+
+def test_an_interrupt_while_leaving_prefer_still_ends_the_preference(register, ns, monkeypatch):
+    register(*whole_op(f"{ns}::first(Tensor x) -> Tensor", torch.neg))
+    register(
+        *whole_op(f"{ns}::f(Tensor x) -> Tensor", torch.neg),
+        Kernel(f"{ns}::f", torch.abs, provider="other", priority=-1),
+    )
+    op = opreg.get_op(f"{ns}::f")
+    with pytest.raises(KeyboardInterrupt), opreg.prefer("other"):
+        assert op(torch.ones(1)) == 1
+        interrupt_once(monkeypatch, BoundOp, "update")
+    assert op(torch.ones(1)) == -1
+
+
+def test_an_interrupted_undo_leaves_no_op_behind(register, ns, monkeypatch):
+    declarations = whole_op(f"{ns}::f(Tensor x) -> Tensor", torch.neg)
+    handle = register(*declarations)
+    opreg.get_op(f"{ns}::f")
+    interrupt_once(monkeypatch, torch.library.Library, "_destroy")
+    with pytest.raises(KeyboardInterrupt):
+        handle.undo()
+    assert not hasattr(getattr(torch.ops, ns), "f")
+    register(*declarations)
+    assert opreg.get_op(f"{ns}::f")(torch.ones(1)) == -1

@@ -160,10 +160,18 @@ class Registry:
                 self._reselect()
             yield
         finally:
-            with self._changing():
-                # Threads may leave their scopes in any order.
-                self._scopes = [other for other in self._scopes if other is not scope]
-                self._reselect()
+            try:
+                self._leave(scope)
+            except KeyboardInterrupt:
+                # Finish first, or the provider would stay in force.
+                self._leave(scope)
+                raise
+
+    def _leave(self, scope: list[str]) -> None:
+        with self._changing():
+            # Threads may leave their scopes in any order.
+            self._scopes = [other for other in self._scopes if other is not scope]
+            self._reselect()
 
     def misnamed_in_environment(self) -> list[str]:
         installed = [plugin for plugin in self._plugins if plugin.distribution]

@@ -281,7 +281,8 @@ def view_base(tensor: torch.Tensor) -> torch.Tensor:
 
 def destroy(library: Library, gone: Callable[[str], Exception] = RuntimeError) -> None:
     """Whoever still holds one of its ops gets `gone(name)`, where torch would read freed memory."""
-    names = list(library._op_defs)
+    # Kept on the library, so that a call after an interrupted one can finish.
+    names = vars(library).setdefault("names_to_forget", list(library._op_defs))
     packets = {
         name.partition(".")[0]: packet for name in names if (packet := cached_packet(name)) is not None
     }

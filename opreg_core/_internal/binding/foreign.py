@@ -48,10 +48,11 @@ class ForeignOp:
 
     def update(self, kernels: Sequence[Owned[Kernel]], preferred: Sequence[str]) -> None:
         chain = preferred_kernels(kernels, preferred)
-        if chain != self._chain:
+        if chain != self._chain or not chain:
             self.release()
             if chain and self._is_defined(chain):
                 self._override(chain)
+                self._chain = chain
 
     def release(self) -> None:
         library, self._library, self._chain = self._library, None, []
@@ -75,7 +76,7 @@ class ForeignOp:
         name = self._name
         if not _torch.CAN_WRAP_KERNELS:
             raise PluginError(f"a kernel for {name}, which no plugin defines, needs torch 2.9 or newer")
-        self._library, self._chain = Library(namespace_of(name), "IMPL"), chain
+        self._library = Library(namespace_of(name), "IMPL")
         self._composite = _torch.has_kernel(name, "CompositeImplicitAutograd")
         self._schema = parse(str(_torch.defined_schema(name)))
         slots = self._schema.arguments
