@@ -6,7 +6,7 @@ import inspect
 import re
 import sys
 import warnings
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import cache, partial
 from typing import Any, TypeVar
@@ -174,7 +174,7 @@ def native_kernel(name: str, key: str) -> Callable[..., Any] | None:
     return partial(boxed_kernel(name, key), _C.DispatchKeySet(_key(key))) if CAN_WRAP_KERNELS else None
 
 
-def call_at(overload: Any, key: str, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+def call_at(overload: Any, key: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
     return overload._op_dk(_key(key), *args, **kwargs)
 
 
