@@ -52,6 +52,13 @@ def test_grouped_gating_and_its_gradient(norm_type, mode, backend):
     close(*(torch.autograd.grad(one.sin().sum(), x)[0] for one in (weights, wanted)))
 
 
+@pytest.mark.parametrize("norm_type", [0, 1])
+def test_the_lower_id_wins_a_tie_anywhere_in_a_row(norm_type):
+    for value in Draws().normal(100, dtype=F32):
+        ids = npu.npu_moe_gating_top_k(value.expand(1, 37), 37, norm_type=norm_type)[1]
+        assert ids.tolist() == [list(range(37))]
+
+
 def test_renormalised_gating_is_the_softmax_of_the_chosen():
     x = Draws().normal(5, 8, dtype=F32).requires_grad_()
     weights, ids, _ = npu.npu_moe_gating_top_k(x, 3, group_select_mode=1, renorm=1)

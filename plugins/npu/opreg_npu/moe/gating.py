@@ -93,7 +93,8 @@ def top_k_meta(call: Any) -> tuple[Tensor, Tensor, Tensor]:
 def top_k(call: Any) -> tuple[Tensor, Tensor, Tensor]:
     top_k_meta(call)
     wide = call.x.float().contiguous()
-    norm = wide.sigmoid() if call.norm_type else wide.softmax(1)
+    # torch.sigmoid rounds a tensor's last few elements differently, which would break ties.
+    norm = wide.neg().exp_().add_(1).reciprocal_() if call.norm_type else wide.softmax(1)
     if call.tid2eid is None:
         scores = norm.clone() if call.bias is None else norm + call.bias.float()
         keep_best_groups_(scores, call.group_count, call.k_group, 1 + call.group_select_mode, -torch.inf)
