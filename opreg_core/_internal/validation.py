@@ -65,7 +65,7 @@ def _rules_of(kind: Any) -> list[tuple[str, object, str, Callable[[object], bool
 
 def validate(declaration: Any) -> None:
     values = vars(declaration)
-    for name, default, wanted, test in _rules_of(type(declaration)):
+    for name, default, wanted, test in _rules_of(declaration.__class__):
         if values[name] is not default and not test(values[name]):
             raise PluginError(f"{_label(declaration)}: {name} must be {wanted}, got {values[name]!r}")
     if isinstance(declaration, Kernel) and declaration.device == "meta":

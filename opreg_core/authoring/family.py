@@ -93,7 +93,8 @@ class Family:
         own = {"doc": doc or None, "backward": backward, "rules": rules}
         fields = self._shared | fields | {key: value for key, value in own.items() if value is not None}
         fields |= {key: self.target(fields[key]) for key in ("backward", "rules") if fields.get(key)}
-        op = Op(schema, **fields | {"samples": samples and self.target(samples, "samples")})
+        fields["samples"] = samples and self.target(samples, "samples")
+        op = Op(schema, **fields)
 
         def adapted(target: Target) -> Target:
             if bundled or refused or "=" in schema:

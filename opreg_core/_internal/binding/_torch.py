@@ -208,7 +208,7 @@ def register_mode_rule(library: Library, name: str, mode: type, rule: Callable[.
 
 def apply_outside_transforms(function: type[Any]) -> Callable[..., Any]:
     """`Function.apply`, without its search for torch.func's wrappers. Under a transform it raises."""
-    apply: Callable[..., Any] = super(torch.autograd.Function, function).apply  # type: ignore[misc]
+    apply: Callable[..., Any] = super(torch.autograd.Function, function).apply
     return apply
 
 

@@ -89,7 +89,7 @@ class AboveDevice:
     def _route(self, keys: Any, device: str) -> Function:
         bound = self._bound
         if not bound.inlines_on(device):
-            onwards = partial(self._below_autograd, keys & _torch.AFTER_AUTOGRAD)
+            onwards: Function = partial(self._below_autograd, keys & _torch.AFTER_AUTOGRAD)
             kernel = bound.any_device_kernel
             if kernel is not None and _torch.is_plain_cpu(keys) and not _torch.has_kernel(self._name, "CPU"):
                 onwards = _unless_taken(self._name, kernel, onwards)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import cache
 from typing import Any
 
@@ -187,6 +187,8 @@ class Node:
 
     def _flat_gradients(self, found: Any, wanted: Sequence[bool]) -> list[Tensor | None]:
         op, row = self._op, self._row
+        given: Collection[str]
+        values: list[Any]
         if isinstance(found, dict):
             if unknown := found.keys() - op.names:
                 raise PluginError(

@@ -46,7 +46,7 @@ class Row:
 
     def flat(self, values: Sequence[Any]) -> list[Any]:
         """A list that is None stands for as many Nones."""
-        row = []
+        row: list[Any] = []
         for place, value in enumerate(values):
             row += (
                 [value]
