@@ -25,8 +25,8 @@ from opreg_core.authoring.checks import (
 from opreg_core.dtypes import dtype_name
 from opreg_core.maths import mx
 from opreg_npu.collectives.ranks import exchanged, gathered, sized_group
-from opreg_npu.layers import indexable
 from opreg_npu.moe.rows import by_expert, expect_indices, expect_rows, take, weighted_sum, within
+from opreg_npu.tensors import indexable
 
 _PLAIN, _INT8, _MX = 0, 2, 4
 _ASSIST_PER_ROW = 128

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from opreg_ascend.groups import group_named
 from opreg_core import ArgumentError
-from opreg_npu.layers import indexable
+from opreg_npu.tensors import indexable
 
 
 def sized_group(call: object, name: str, size: str, like: Tensor) -> dist.ProcessGroup:
