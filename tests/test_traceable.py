@@ -152,6 +152,16 @@ def test_rules_run_once_and_hold_from_the_first_call(register, ns):
     assert counter.get_total_flops() == 7 and seen == [opreg.get_op(f"{ns}::f.default")]
 
 
+def test_rules_of_another_kind_leave_vmap_and_flops_to_the_portable_kernel(register, ns):
+    op, kernel = whole_op(f"{ns}::f(Tensor x) -> Tensor", lambda x: x @ x, traceable=True, rules=id)[:2]
+    register(op, kernel, Kernel(f"{ns}::f", lambda x: 1 / 0, provider="fast", priority=9))
+    f, x = getattr(torch.ops, ns).f, torch.ones(3, 2, 2)
+    assert torch.equal(torch.vmap(f)(x), 2 * x)
+    with FlopCounterMode(display=False) as counter:
+        f(x[0])
+    assert counter.get_total_flops() == 16
+
+
 def test_broken_rules_warn_and_leave_the_op_working(register, ns):
     register(*whole_op(f"{ns}::f(Tensor x) -> Tensor", torch.neg, rules=lambda op: 1 / 0))
     with pytest.warns(opreg.OpregWarning, match="goes without its rules.*ZeroDivisionError"):

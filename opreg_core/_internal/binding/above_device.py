@@ -117,7 +117,8 @@ class AboveDevice:
             return self._run_inline(args, kwargs, transformed=True)
         if self._has_other_autograd(device):
             return original(keys, *args, **kwargs)
-        if self._may_decompose(device) or (differentiated and op.traceable and op.backward is None):
+        unruled = self._may_decompose(device) and not _torch.has_kernel(self._name, "FuncTorchBatched")
+        if unruled or (differentiated and op.traceable and op.backward is None):
             return self._run_inline(args, kwargs, transformed=True)
         if differentiated:
             return self._run(self._overload, args, kwargs, transformed=True)
@@ -133,9 +134,7 @@ class AboveDevice:
         if entry.op.traceable and bound.inlines_on(device) and not self._has_users_autograd(device):
             self._note_trace(args, kwargs)
             return self._run_inline(args, kwargs)
-        if self._may_decompose(device) and (
-            _torch.flop_tables() or any(map(_torch.is_wrapper_subclass, tensors_in(*args, *kwargs.values())))
-        ):
+        if self._may_decompose(device) and self._lacks_rule(args, kwargs):
             return self._run_inline(args, kwargs)
         if entry.op.rules is not None:
             self._share_flop_formula()
@@ -209,11 +208,15 @@ class AboveDevice:
         return any(_torch.library_slot(self._name, key) in _torch.library_slots for key in keys)
 
     def _may_decompose(self, device: str) -> bool:
-        """vmap, DTensor and the FLOP counter know no rule for the op, but do for its portable kernel's parts."""
-        op = self._bound.entry.op
-        if not op.traceable or op.rules is not None:
+        """Where vmap, DTensor or the FLOP counter knows no rule for the op, it does for its kernel's parts."""
+        if not self._bound.entry.op.traceable:
             return False
         return not (self._bound.runs_natively_on(device) or self._has_users_autograd(device))
+
+    def _lacks_rule(self, args: Args, kwargs: Kwargs) -> bool:
+        if any(map(_torch.is_wrapper_subclass, tensors_in(*args, *kwargs.values()))):
+            return self._bound.entry.op.rules is None
+        return bool(_torch.flop_tables()) and self._overload.overloadpacket not in _torch.flop_formulas()
 
     def _note_trace(self, args: Args, kwargs: Kwargs) -> None:
         if torch.compiler.is_compiling() or any(map(_torch.is_traced, tensors_in(*args, *kwargs.values()))):

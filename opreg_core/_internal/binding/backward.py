@@ -178,11 +178,14 @@ class Node:
     def _with_zeros(self, grads: Sequence[Any], results: list[Any]) -> list[Any]:
         row, given = self.result_row, list(grads)
         flat = row.flat(results) if row.lengths else results
+        # A subclass such as DTensor does not mix with plain zeros.
+        subclassed = next(filter(_torch.is_wrapper_subclass, tensors_in(*grads)), None)
+        zeros = torch.zeros if subclassed is None else subclassed.new_zeros
         for index in row.tensors:
             if index in row.constant:
                 given[index] = None
             elif given[index] is None and (like := flat[index]) is not None:
-                given[index] = torch.zeros(like.shape, dtype=like.dtype, device=like.device)
+                given[index] = zeros(like.shape, dtype=like.dtype, device=like.device)
         return given
 
     def _flat_gradients(self, found: Any, wanted: Sequence[bool]) -> list[Tensor | None]:
