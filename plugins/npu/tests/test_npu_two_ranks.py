@@ -10,7 +10,7 @@ import torch
 import opreg
 from support.processes import run
 
-MODULES = ["npu_collective_checks"]
+MODULES = ["npu_collective_checks", "npu_sharding_checks"]
 
 
 @pytest.mark.skipif(torch.__version__ < (2, 13), reason="the simulator needs torch 2.13 or newer")

@@ -7,6 +7,7 @@ from typing import Any
 from opreg_core import Family
 from opreg_core.authoring.limits import each, ranked
 from opreg_npu.declaring import NOT_ON_310P, no_bfloat16_on_310p
+from opreg_npu.sharding.rules import sharded_as
 
 family = Family("npu", "opreg_npu.activation", vendor_module="torch_npu")
 
@@ -22,10 +23,12 @@ _op(
     "npu_swiglu(Tensor input, int dim=-1) -> Tensor",
     "silu(a) * b, where a and b are the first and the second half of input along dim.",
     backward="swiglu_gradients",
+    rules=sharded_as("gated"),
 )
 _op(
     "npu_swiglu_backward(Tensor grad_output, Tensor input, int dim=-1) -> Tensor",
     "The gradient of npu_swiglu, shaped like input.",
+    rules=sharded_as("gated"),
 )
 _op(
     "npu_clipped_swiglu(Tensor x, *, Tensor? group_index=None, int dim=-1, float alpha=1.702, float limit=7., "
@@ -40,6 +43,7 @@ _op(
     Traps: group_index [G] holds counts of rows. Rows past their sum are unwritten on an NPU, and 0 here.
     """,
     limits=[NOT_ON_310P],
+    rules=sharded_as("clipped_swiglu"),
 )
 _op(
     "npu_geglu(Tensor input, int dim=-1, int approximate=1, bool activate_left=False) -> (Tensor, Tensor)",
@@ -51,11 +55,13 @@ _op(
     backward="geglu_gradients",
     saves=("input", 1),
     non_differentiable=(1,),
+    rules=sharded_as("gated"),
 )
 _op(
     "npu_geglu_grad(Tensor grad_output, Tensor input, Tensor gelu, int dim=-1, int approximate=1, "
     "bool activate_left=False) -> Tensor",
     "The gradient of npu_geglu, shaped like input. gelu is that op's second result.",
+    rules=sharded_as("gated"),
 )
 for _name in ("npu_fast_gelu", "fast_gelu"):
     _op(
@@ -63,16 +69,23 @@ for _name in ("npu_fast_gelu", "fast_gelu"):
         "input * sigmoid(1.702 * input), which is close to GELU.",
         kernel="fast_gelu",
         backward="fast_gelu_gradients",
+        rules=sharded_as("pointwise"),
     )
-_op("npu_fast_gelu_backward(Tensor grad, Tensor input) -> Tensor", "The gradient of npu_fast_gelu.")
+_op(
+    "npu_fast_gelu_backward(Tensor grad, Tensor input) -> Tensor",
+    "The gradient of npu_fast_gelu.",
+    rules=sharded_as("pointwise"),
+)
 _op(
     'npu_gelu(Tensor input, *, str approximate="none") -> Tensor',
     'GELU. approximate is "none" for the erf form, or "tanh".',
     backward="gelu_gradients",
+    rules=sharded_as("pointwise"),
 )
 _op(
     'npu_gelu_backward(Tensor grad_output, Tensor input, *, str approximate="none") -> Tensor',
     "The gradient of npu_gelu. The two tensors broadcast, and their dtypes promote.",
+    rules=sharded_as("pointwise"),
 )
 _op(
     'npu_gelu_mul(Tensor input, *, str approximate="none") -> Tensor',
@@ -85,12 +98,14 @@ _op(
         ranked("input", *range(2, 9)),
         each("input", "have a last size of at most 1024", lambda x: x.shape[-1] <= 1024),
     ],
+    rules=sharded_as("gated"),
 )
 _op(
     "npu_silu(Tensor input) -> Tensor",
     "input * sigmoid(input).",
     backward="silu_gradients",
     saves=("input", 0),
+    rules=sharded_as("pointwise"),
 )
 family.op(
     "npu_silu_(Tensor(a!) input) -> Tensor(a!)",
@@ -101,4 +116,5 @@ _op(
     "npu_silu_backward(Tensor grad_output, Tensor x0, Tensor x1) -> Tensor",
     "The gradient of npu_silu, from its input x0 and its result x1.",
     limits=[no_bfloat16_on_310p("x0")],
+    rules=sharded_as("pointwise"),
 )

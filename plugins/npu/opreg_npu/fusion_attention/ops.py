@@ -7,6 +7,7 @@ from typing import Any
 from opreg_core import Factory, Family
 from opreg_npu.fusion_attention import docs
 from opreg_npu.fusion_attention.limits import COMMON, GRADIENT, ROPE, V3
+from opreg_npu.sharding.rules import sharded_as
 
 family = Family("npu", "opreg_npu.fusion_attention", vendor_module="torch_npu")
 
@@ -75,6 +76,7 @@ _op(
     docs.ATTENTION,
     limits=COMMON,
     **_differentiated("npu_fusion_attention_grad", _TRAINED, "dropout_mask"),
+    rules=sharded_as("attention"),
 )
 _op(
     f"npu_fusion_attention_v2({_QKV}, {_HEADS}, *, {_MASKS}, {_ROPE}, float scale=1., {_BAND_V2}, {_LISTS}, "
@@ -83,6 +85,7 @@ _op(
     docs.ATTENTION_V2,
     limits=(*COMMON, ROPE),
     **_differentiated("npu_fusion_attention_grad_v2", _TRAINED_V2, "dropout_mask"),
+    rules=sharded_as("attention"),
 )
 _op(
     f"npu_fusion_attention_v3({_symbolic(_FORWARD_V3)}) -> {_tensors(6)}",
@@ -91,6 +94,7 @@ _op(
     host_results=(4, 5),
     **_FORWARD_FIELDS_V3,
     **_differentiated("npu_fusion_attention_grad_v3", _TRAINED, *_LENGTHS, 4, 5),
+    rules=sharded_as("attention"),
 )
 _op(
     f"npu_fusion_attention_grad({_BACKWARD}, float scale_value=1., {_BAND}, {_STREAM}, {_LISTS}, {_SINK}) "
@@ -98,6 +102,7 @@ _op(
     "gradients",
     docs.GRADIENTS,
     limits=GRADIENT,
+    rules=sharded_as("attention_gradients"),
 )
 _op(
     f"npu_fusion_attention_grad_v2({_BACKWARD}, {_ROPE}, float scale_value=1., {_BAND_V2}, {_STREAM}, "
@@ -105,12 +110,14 @@ _op(
     "gradients_v2",
     docs.GRADIENTS_V2,
     limits=(*GRADIENT, ROPE),
+    rules=sharded_as("attention_gradients"),
 )
 _op(
     f"npu_fusion_attention_grad_v3({_symbolic(_BACKWARD_V3)}) -> {_tensors(5)}",
     "gradients",
     docs.GRADIENTS_V3,
     **_BACKWARD_FIELDS_V3,
+    rules=sharded_as("attention_gradients"),
 )
 
 _op(

@@ -9,6 +9,7 @@ from opreg_ascend.dtypes import FP4, type_name
 from opreg_core import Family, Limit
 from opreg_core.dtypes import dtype_name
 from opreg_npu.declaring import chip_types, is_transposed, short_lines
+from opreg_npu.sharding.rules import sharded_as
 
 family = Family("npu", "opreg_npu.matmul", vendor_module="torch_npu")
 
@@ -132,4 +133,5 @@ family.op(
             on=A2,
         ),
     ],
+    rules=sharded_as("transpose_batchmatmul"),
 )

@@ -7,6 +7,7 @@ from opreg_core import Family, Limit
 from opreg_core.authoring.limits import FLOAT, each, typed
 from opreg_core.dtypes import dtype_name
 from opreg_npu.declaring import NOT_ON_310P, no_bfloat16_on_310p
+from opreg_npu.sharding.rules import sharded_as
 
 family = Family("npu", "opreg_npu.norm", vendor_module="torch_npu", traceable=True)
 
@@ -36,6 +37,7 @@ family.op(
             on=INFERENCE,
         ),
     ],
+    rules=sharded_as("rms_norm"),
 )
 family.op(
     "npu_rms_norm_backward(Tensor dy, Tensor input, Tensor gamma, Tensor rstd) -> (Tensor, Tensor)",
@@ -45,12 +47,14 @@ family.op(
     """,
     backward=False,
     limits=[no_bfloat16_on_310p("input")],
+    rules=sharded_as("rms_norm_backward"),
 )
 family.op(
     "npu_gemma_rms_norm(Tensor input, Tensor gamma, float epsilon=1e-06) -> (Tensor, Tensor)",
     doc="npu_rms_norm with a weight of 1 + gamma, added in float32. Returns (y, rstd). It has no gradient.",
     backward=False,
     limits=[NOT_ON_310P, typed("input gamma", *FLOAT)],
+    rules=sharded_as("rms_norm"),
 )
 family.op(
     "npu_add_rms_norm(Tensor x1, Tensor x2, Tensor gamma, float epsilon=1e-06) -> (Tensor, Tensor, Tensor)",
@@ -65,6 +69,7 @@ family.op(
         no_bfloat16_on_310p("x1"),
         Limit("x1 and x2 must have one shape", lambda call: call.x1.shape == call.x2.shape, inferred=True),
     ],
+    rules=sharded_as("add_rms_norm"),
 )
 family.op(
     "npu_add_layer_norm(Tensor x1, Tensor x2, Tensor gamma, Tensor beta, float epsilon=1e-05, "
@@ -82,6 +87,7 @@ family.op(
     saves=("x1", "x2", "gamma", 1, 2),
     non_differentiable=(1, 2),
     limits=[no_bfloat16_on_310p("x1 x2")],
+    rules=sharded_as("add_layer_norm"),
 )
 family.op(
     "npu_add_layer_norm_backward(Tensor? dy_opt, Tensor x1, Tensor x2, Tensor rstd, Tensor mean, Tensor gamma, "
@@ -94,4 +100,5 @@ family.op(
     """,
     backward=False,
     limits=[no_bfloat16_on_310p("x1 x2")],
+    rules=sharded_as("add_layer_norm_backward"),
 )

@@ -6,6 +6,7 @@ from opreg_ascend.chips import A2, ASCEND_950, INFERENCE
 from opreg_core import Family, Limit
 from opreg_core.authoring.limits import FLOAT, HALF, each, ranked, typed
 from opreg_npu.declaring import NOT_ON_310P, no_bfloat16_on_310p
+from opreg_npu.sharding.rules import sharded_as
 
 family = Family("npu", "opreg_npu.rotary", vendor_module="torch_npu")
 
@@ -37,6 +38,7 @@ family.op(
     traceable=True,
     backward="rotary_mul_gradients",
     limits=_ROTARY_MUL_LIMITS,
+    rules=sharded_as("rotary"),
 )
 family.op(
     'npu_rotary_mul_backward(Tensor grad, Tensor input, Tensor r1, Tensor r2, str rotary_mode="half") '
@@ -48,6 +50,7 @@ family.op(
     traceable=True,
     backward=False,
     limits=_ROTARY_MUL_LIMITS,
+    rules=sharded_as("rotary"),
 )
 family.op(
     'npu_apply_rotary_pos_emb(Tensor query, Tensor key, Tensor cos, Tensor sin, str layout="BSND", '
@@ -97,6 +100,7 @@ family.op(
         typed("x cos sin", *HALF, on=A2),
         each("x", "have a last size of 64", lambda x: x.shape[-1] == 64, on=A2),
     ],
+    rules=sharded_as("rotary"),
 )
 family.op(
     "npu_mrope(Tensor positions, Tensor query, Tensor key, Tensor cos_sin_cache, int head_size, *, "

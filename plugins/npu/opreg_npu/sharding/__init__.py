@@ -1,0 +1,1 @@
+"""How DTensor splits the ops of a tensor-parallel transformer over ranks."""
