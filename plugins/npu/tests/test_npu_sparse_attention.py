@@ -5,6 +5,7 @@ from itertools import accumulate, takewhile
 import pytest
 import torch
 from npu_infer_attention_reference import attention, paginate
+from npu_layers_support import assert_gradients, compiled, eager_and_compiled
 
 import opreg_npu as npu
 from opreg_core import ArgumentError
@@ -113,3 +114,87 @@ def test_bad_input_is_named(options, cause):
     tokens, lists = torch.randn(1, 2, 1, 8), torch.zeros(1, 2, 1, 1, dtype=torch.int32)
     with pytest.raises(ArgumentError, match=cause):
         npu.npu_sparse_flash_attention(tokens, tokens, tokens, lists, 1.0, **options)
+
+
+def drawn(counts, layout, *shape):
+    return laid_out([torch.randn(count, *shape) for count in counts], layout)
+
+
+def keys_of(tensor, layout, number):
+    return (tensor[number] if layout == "BSND" else tensor[sum(LENGTHS[:number]) :])[:, 0]
+
+
+@pytest.mark.parametrize(
+    ("layout", "mode", "backend"), [("BSND", 3, None), ("TND", 0, None), ("TND", 3, "aot_eager")]
+)
+def test_the_indexers_scores_have_their_exact_gradient(layout, mode, backend):
+    torch.manual_seed(2)
+    options = describe(layout, layout, "key") | {"sparse_count": 4, "sparse_mode": mode, "return_value": True}
+
+    def ours(*tensors):
+        indices, scores = torch.ops.npu.npu_lightning_indexer(*tensors, **options)
+        return scores.where(indices >= 0, 0)
+
+    def naive(query, key, weights):
+        scores = query.new_zeros(*query.shape[:-2], 1, 4)
+        for number, _, place, visible in each_query(layout, mode):
+            own = weights[place] @ (query[place] @ keys_of(key, layout, number)[:visible].T).relu()
+            scores[place][0, : min(visible, 4)] = own.sort(descending=True, stable=True)[0][:4]
+        return scores
+
+    inputs = drawn(QUERIES, layout, 3, 6), drawn(LENGTHS, layout, 1, 6), drawn(QUERIES, layout, 3)
+    assert_gradients(ours, naive, inputs, backend)
+
+
+@pytest.mark.parametrize(
+    ("layout", "mode", "block", "has_value", "backend"),
+    [("BSND", 3, 1, True, None), ("TND", 0, 2, False, None), ("TND", 3, 2, True, "aot_eager")],
+)
+def test_sparse_attention_has_its_exact_gradient(layout, mode, block, has_value, backend):
+    torch.manual_seed(3)
+    lists = laid_out([torch.randint(-1, 5, (count, 1, 6), dtype=torch.int32) for count in QUERIES], layout)
+    sinks = torch.randn(2) if has_value else None
+    options = describe(layout, layout, "kv") | {
+        "sparse_block_size": block,
+        "sparse_mode": mode,
+        "sinks": sinks,
+    }
+    options |= {"attention_mode": 2, "return_softmax_lse": True}
+
+    def ours(query, key, query_rope, key_rope, value=None):
+        ropes = {"query_rope": query_rope, "key_rope": key_rope}
+        return torch.ops.npu.npu_sparse_flash_attention(query, key, value, lists, 0.3, **ropes, **options)[0]
+
+    def naive(query, key, query_rope, key_rope, value=None):
+        out = torch.zeros_like(query)
+        for number, _, place, visible in each_query(layout, mode):
+            entries = takewhile((-1).__ne__, lists[place][0].tolist())
+            seen = [j for x in entries for j in range(x * block, (x + 1) * block) if j < visible]
+            k, rope, v = (
+                keys_of(one, layout, number)[seen] for one in (key, key_rope, value if has_value else key)
+            )
+            scores = 0.3 * (query[place] @ k.T + query_rope[place] @ rope.T)
+            scores = scores if sinks is None else torch.cat([scores, sinks[:, None]], 1)
+            out[place] = scores.softmax(1)[:, : len(seen)] @ v
+        return out
+
+    shapes = [(QUERIES, 2, 8), (LENGTHS, 1, 8), (QUERIES, 2, 4), (LENGTHS, 1, 4)] + [
+        (LENGTHS, 1, 8)
+    ] * has_value
+    assert_gradients(ours, naive, [drawn(counts, layout, *shape) for counts, *shape in shapes], backend)
+
+
+@eager_and_compiled
+@pytest.mark.parametrize(("with_lse", "cause"), [(False, "without return_softmax_lse"), (True, "by sinks")])
+def test_a_gradient_that_the_vendor_lacks_raises_only_in_the_backward(with_lse, cause, backend):
+    tokens, lists = torch.randn(1, 2, 1, 8), torch.zeros(1, 2, 1, 1, dtype=torch.int32)
+    options = {"query_rope": tokens, "key_rope": tokens, "attention_mode": 2, "return_softmax_lse": with_lse}
+
+    def function(sinks):
+        return torch.ops.npu.npu_sparse_flash_attention(
+            tokens, tokens, None, lists, 1.0, sinks=sinks, **options
+        )[0]
+
+    out = compiled(function, backend)(torch.zeros(1, requires_grad=True))
+    with pytest.raises(RuntimeError, match=cause):
+        out.sum().backward()

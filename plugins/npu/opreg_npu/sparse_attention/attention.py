@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from typing import Any
 
 import torch
@@ -12,10 +13,10 @@ from opreg_core.authoring.checks import INDICES, expect, expect_choice, expect_d
 from opreg_core.maths.attention import Span
 from opreg_npu.sparse_attention.batch import Batch, expect_filled, row_tiles
 
-_ABSORBED_MLA = 2
+ABSORBED_MLA = 2
 
 
-def _prepare(call: Any) -> tuple[Batch, Tensor, Tensor, Tensor]:
+def prepare(call: Any) -> tuple[Batch, Tensor, Tensor, Tensor]:
     """The checked call, and the results for queries that see no key."""
     query, key = call.query, call.key
     batch = Batch(
@@ -23,7 +24,7 @@ def _prepare(call: Any) -> tuple[Batch, Tensor, Tensor, Tensor]:
         *(call.actual_seq_lengths_query, call.actual_seq_lengths_kv, call.block_table, call.sparse_mode),
         names=("layout_kv", "actual_seq_lengths_kv"),
     )
-    expect_choice("attention_mode", call.attention_mode, (_ABSORBED_MLA,))
+    expect_choice("attention_mode", call.attention_mode, (ABSORBED_MLA,))
     if call.sparse_block_size <= 0:
         raise ArgumentError("sparse_block_size", "be positive", call.sparse_block_size)
     if call.value is not None:
@@ -45,39 +46,44 @@ def _prepare(call: Any) -> tuple[Batch, Tensor, Tensor, Tensor]:
 
 
 def attention_meta(call: Any) -> tuple[Tensor, Tensor, Tensor]:
-    return _prepare(call)[1:]
+    return prepare(call)[1:]
 
 
 def attention(call: Any) -> tuple[Tensor, Tensor, Tensor]:
-    batch, out, peaks, sums = _prepare(call)
+    batch, out, peaks, sums = prepare(call)
     query, query_rope = call.query.flatten(0, -3), call.query_rope.flatten(0, -3)
-    lists, (_, heads, width) = call.sparse_indices.flatten(0, -2), query.shape
+    heads = query.shape[1]
+    for rows, place, hidden in listed_keys(batch, call.sparse_indices, call.sparse_block_size):
+        key = call.key[place].float()
+        value = key if call.value is None or call.value is call.key else call.value[place].float()
+        scores = query[rows].float() @ key.mT
+        scores.baddbmm_(query_rope[rows].float(), call.key_rope[place].float().mT)
+        scores.mul_(call.scale_value).masked_fill_(hidden[:, None], -torch.inf)
+
+        peak = scores.amax(-1) if call.sinks is None else torch.maximum(scores.amax(-1), call.sinks)
+        total = scores.sub_(peak[..., None]).exp_().sum(-1)
+        if call.sinks is not None:
+            total += (call.sinks - peak).exp_()
+        empty = hidden.all(-1, keepdim=True)
+        out.view(query.shape)[rows] = (
+            (scores @ value).div_(total[..., None]).masked_fill_(empty[..., None], 0)
+        )
+        if call.return_softmax_lse:
+            peaks.view(-1, heads)[rows] = peak.masked_fill_(empty, 0)
+            sums.view(-1, heads)[rows] = total.masked_fill_(empty, 0)
+    return out, peaks, sums
+
+
+def listed_keys(
+    batch: Batch, sparse_indices: Tensor, block: int
+) -> Iterator[tuple[slice, tuple[Tensor | int, ...], Tensor]]:
+    """For each tile of queries: their packed rows, the index of their listed keys, and which are dropped."""
+    lists, (heads, width) = sparse_indices.flatten(0, -2), batch.query.shape[-2:]
     for span in batch.locate()[0]:
         entries = _entries(lists[span.packed(slice(0, span.queries))])
-        for own_rows in row_tiles(span, entries.shape[1] * call.sparse_block_size * (width + heads)):
-            rows = span.packed(own_rows)
-            positions, hidden = _listed(
-                entries[own_rows], call.sparse_block_size, batch.visible(span, own_rows)
-            )
-            place = _place(batch, span, positions)
-            key = call.key[place].float()
-            value = key if call.value is None or call.value is call.key else call.value[place].float()
-            scores = query[rows].float() @ key.mT
-            scores.baddbmm_(query_rope[rows].float(), call.key_rope[place].float().mT)
-            scores.mul_(call.scale_value).masked_fill_(hidden[:, None], -torch.inf)
-
-            peak = scores.amax(-1) if call.sinks is None else torch.maximum(scores.amax(-1), call.sinks)
-            total = scores.sub_(peak[..., None]).exp_().sum(-1)
-            if call.sinks is not None:
-                total += (call.sinks - peak).exp_()
-            empty = hidden.all(-1, keepdim=True)
-            out.view(query.shape)[rows] = (
-                (scores @ value).div_(total[..., None]).masked_fill_(empty[..., None], 0)
-            )
-            if call.return_softmax_lse:
-                peaks.view(-1, heads)[rows] = peak.masked_fill_(empty, 0)
-                sums.view(-1, heads)[rows] = total.masked_fill_(empty, 0)
-    return out, peaks, sums
+        for own_rows in row_tiles(span, entries.shape[1] * block * (width + heads)):
+            positions, hidden = _listed(entries[own_rows], block, batch.visible(span, own_rows))
+            yield span.packed(own_rows), _place(batch, span, positions), hidden
 
 
 def _entries(lists: Tensor) -> Tensor:

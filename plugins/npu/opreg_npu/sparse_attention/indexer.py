@@ -12,7 +12,7 @@ from opreg_core.authoring.checks import expect, expect_device
 from opreg_npu.sparse_attention.batch import Batch, row_tiles
 
 
-def _prepare(call: Any) -> tuple[Batch, Tensor, Tensor]:
+def prepare(call: Any) -> tuple[Batch, Tensor, Tensor]:
     """The checked call, and the results for queries that see no key."""
     query = call.query
     batch = Batch(
@@ -30,11 +30,11 @@ def _prepare(call: Any) -> tuple[Batch, Tensor, Tensor]:
 
 
 def indexer_meta(call: Any) -> tuple[Tensor, Tensor]:
-    return _prepare(call)[1:]
+    return prepare(call)[1:]
 
 
 def indexer(call: Any) -> tuple[Tensor, Tensor]:
-    batch, indices, values = _prepare(call)
+    batch, indices, values = prepare(call)
     spans, table = batch.locate()
     source = batch.source(call.key, table)
     query, weights = call.query.flatten(0, -3), call.weights.flatten(0, -2)

@@ -14,13 +14,11 @@ family = Family(
     limits=(
         NOT_ON_310P,
         typed("query key", *HALF),
-        Limit(
-            "a cache's block size must be a multiple of 16, and at most 1024",
-            lambda call: (
-                call.block_table is None or (call.key.shape[1] % 16 == 0 and call.key.shape[1] <= 1024)
-            ),
-        ),
     ),
+)
+_BLOCKS = Limit(
+    "a cache's block size must be a multiple of 16, and at most 1024",
+    lambda call: call.block_table is None or (call.key.shape[1] % 16 == 0 and call.key.shape[1] <= 1024),
 )
 
 family.op(
@@ -41,11 +39,16 @@ family.op(
         score[i, j] = sum over h of weights[i, h] * max(0, q[i, h] . k[j])
 
     Traps: indices count within the sequence and go by falling score, ties by position; the rest are -1, with
-    a score of -inf. Without return_value, scores has shape [0]. The portable kernel has no gradient.
+    a score of -inf. Without return_value, scores has shape [0].
+    The scores have a gradient, but not with a cache.
     """,
+    backward=".gradients:indexer_backward",
+    saves=("query", "key", "weights", "actual_seq_lengths_query", "actual_seq_lengths_key", 0),
+    non_differentiable=(0,),
     refuses="pre_tokens next_tokens",
     bundled=True,
     limits=[
+        _BLOCKS,
         each(
             "query", "have at most 64 heads of size 128", lambda q: q.shape[-2] <= 64 and q.shape[-1] == 128
         ),
@@ -88,11 +91,18 @@ family.op(
 
     Traps: attention_mode must be 2, which is not its default. The first -1 ends a list, and a key listed twice
     counts twice. The statistics are [B, 1, S, N] or [1, T, N] with return_softmax_lse, and otherwise [0].
-    The portable kernel has no gradient.
+    A backward needs return_softmax_lse and no cache, and sinks have no gradient.
     """,
+    backward=".gradients:attention_backward",
+    saves=(
+        *("query", "key", "value", "sparse_indices", "query_rope", "key_rope"),
+        *("actual_seq_lengths_query", "actual_seq_lengths_kv", 0, 1, 2),
+    ),
+    non_differentiable=(1, 2),
     refuses="pre_tokens next_tokens",
     bundled=True,
     limits=[
+        _BLOCKS,
         each(
             "query", "have at most 128 heads of size 512", lambda q: q.shape[-2] <= 128 and q.shape[-1] == 512
         ),
@@ -112,4 +122,44 @@ family.op(
         unset("sinks", on=A2),
         each("sparse_block_size", "be 1", lambda size: size == 1, on=ASCEND_950),
     ],
+)
+
+_BAND = (
+    'str? layout="BSND", int? sparse_mode=3, int? pre_tokens=9223372036854775807, '
+    "int? next_tokens=9223372036854775807"
+)
+
+family.op(
+    "npu_lightning_indexer_grad(Tensor query, Tensor key, Tensor dy, Tensor sparse_indices, Tensor weights, "
+    f"Tensor? actual_seq_lengths_query=None, Tensor? actual_seq_lengths_key=None, {_BAND}) -> "
+    "(Tensor, Tensor, Tensor)",
+    ".gradients:indexer_grad",
+    doc="""The gradients of npu_lightning_indexer's scores: (d_query, d_key, d_weights).
+
+    sparse_indices, dy: the forward's indices, and the gradient of its scores.
+    layout: BSND or TND, for query and key alike.
+
+    Traps: the wheel does not document this op, so the portable kernel is the forward's exact derivative.
+    """,
+    refuses="pre_tokens next_tokens",
+    bundled=True,
+)
+
+family.op(
+    "npu_sparse_flash_attention_grad(Tensor query, Tensor key, Tensor? value, Tensor sparse_indices, Tensor "
+    "d_out, Tensor out, Tensor softmax_max, Tensor softmax_sum, float scale_value, int sparse_block_size, "
+    "Tensor? query_rope=None, Tensor? key_rope=None, Tensor? actual_seq_qlen=None, Tensor? "
+    f"actual_seq_kvlen=None, {_BAND}, int? attention_mode=0) -> (Tensor, Tensor, Tensor, Tensor, Tensor)",
+    ".gradients:attention_grad",
+    doc="""The gradients of npu_sparse_flash_attention: (d_query, d_key, d_value, d_query_rope, d_key_rope).
+
+    out, softmax_max, softmax_sum: the forward's results, which are not recomputed.
+    layout: BSND or TND, for query and key alike.
+    attention_mode: 0 or 2, with the same result. The rope parts are required.
+
+    Traps: the wheel does not document this op, so the portable kernel is the forward's exact derivative.
+    Without value, its gradient is added to d_key and d_value has shape [0].
+    """,
+    refuses="pre_tokens next_tokens",
+    bundled=True,
 )
