@@ -19,7 +19,9 @@ def test_eager_checks_and_opcheck(opreg_case):
     slow = opreg_case.op.startswith("catlass::") and "NZ" in getattr(opreg_case.sample, "name", "")
     result = opreg_case.verify(checks=checks + ([] if slow else ["opcheck"]))
     assert result.status == "passed"
-    assert "strided (portable)" not in [one.title for one in result.with_status("warning")], result
+    # The vendor's op refuses a strided weight, and so does ours.
+    if opreg_case.op != "npu::npu_convert_weight_to_int4pack":
+        assert "strided (portable)" not in [one.title for one in result.with_status("warning")], result
 
 
 @pytest.mark.exhaustive

@@ -46,7 +46,7 @@ def check_opcheck(trial: Trial, part: str, *, trace_backward: bool) -> None:
     if obstacle := opcheck_obstacle(trial, part):
         raise Skip(f"{obstacle}; the {STAND_INS[part]} check stands in")
     call = trial.fresh()
-    if part == AUTOGRAD or (part == AOT and trace_backward and trial.subject.has_gradient):
+    if part == AUTOGRAD or (part == AOT and trace_backward and _opcheck_can_differentiate(trial)):
         try:
             _ask_for_gradients(call)
         except Skip:
@@ -56,6 +56,13 @@ def check_opcheck(trial: Trial, part: str, *, trace_backward: bool) -> None:
     tolerances: dict[str, Any] = {"rtol": rtol, "atol": atol} if rtol and atol else {}
     with seeded(trial.device):
         torch.library.opcheck(trial.op, call.args, call.kwargs, test_utils=f"test_{part}", **tolerances)
+
+
+def _opcheck_can_differentiate(trial: Trial) -> bool:
+    """opcheck adds every result's sum to the first one's, in place, so that must not be an integer."""
+    results = (leaf for leaf in trial.outcome(trial.active).results.values() if isinstance(leaf, Tensor))
+    first = next(results, None)
+    return trial.subject.has_gradient and (first is None or first.is_floating_point() or first.is_complex())
 
 
 def opcheck_obstacle(trial: Trial, part: str) -> str | None:
