@@ -14,6 +14,7 @@ from collections.abc import Callable, Iterator, Sequence
 from importlib import import_module
 from inspect import cleandoc
 from itertools import combinations
+from textwrap import indent
 from typing import Any
 
 from opreg_core.authoring.annotations import parameter_of, returns_of
@@ -31,6 +32,7 @@ import torch
 from torch import Tensor
 """
 _BODY_IMPORTS = f"{_IMPORTS}\nfrom {__package__} import calling\nfrom {__name__} import no_overload\n"
+_WORTH_SIFTING = 8
 
 
 class Functions(Surface):
@@ -151,7 +153,7 @@ def _choice(op: str, schemas: Sequence[Schema], optional: Sequence[str], guarded
         needed = [slot.name for slot in own if slot.default is None and not slot.type.endswith("?")]
         tests = [f"{python_name(name)} is not None" for name in needed]
         tests += [f"{python_name(other)} is None" for other in optional if other not in _names(schema)]
-        source += f"if {' and '.join(tests)}:\n    {_call(schema, guarded)}\n"
+        source += f"if {' and '.join(tests)}:\n{indent(_call(schema, guarded), '    ')}\n"
         ways.append(", ".join(slot.name if slot.name in needed else f"[{slot.name}]" for slot in own))
     listed = " or ".join(f"({way})" for way in ways if way)
     given = ", ".join(f"{other}={other}" for other in map(python_name, optional))
@@ -159,8 +161,17 @@ def _choice(op: str, schemas: Sequence[Schema], optional: Sequence[str], guarded
 
 
 def _call(schema: Schema, guarded: Vendor | None) -> str:
-    passed = (f"{slot.name}=" * slot.keyword_only + python_name(slot.name) for slot in schema.arguments)
-    return f"return {_overload(schema, guarded)}({', '.join(passed)})"
+    """torch parses every keyword that it gets, so a long list of absent ones is left out."""
+    optional = [slot for slot in schema.arguments if slot.keyword_only and slot.default == "None"]
+    sifted = optional if len(optional) >= _WORTH_SIFTING else []
+    lines = ["_given = {}"] * bool(sifted)
+    for slot in sifted:
+        name = python_name(slot.name)
+        lines += [f"if {name} is not None:", f"    _given[{slot.name!r}] = {name}"]
+    others = (slot for slot in schema.arguments if slot not in sifted)
+    passed = [f"{slot.name}=" * slot.keyword_only + python_name(slot.name) for slot in others]
+    passed += ["**_given"] * bool(sifted)
+    return "\n".join([*lines, f"return {_overload(schema, guarded)}({', '.join(passed)})"])
 
 
 def _overload(schema: Schema, guarded: Vendor | None) -> str:

@@ -228,3 +228,14 @@ def test_merged_parts_equal_the_whole():
     close(out, want[:, 0])
     close(total, want_total[:, 0].nan_to_num(posinf=-torch.inf))
     assert npu.npu_attention_update(logs, outs, 0)[1] is None
+
+
+def test_the_python_function_compiles_whole_and_passes_its_optional_keywords_on():
+    query, key = torch.randn(2, 1, 8), torch.randn(2, 5, 8)
+
+    def attend(query, key):
+        return npu.npu_fused_infer_attention_score(query, key, key, actual_seq_lengths_kv=[1, 1])[0]
+
+    torch.testing.assert_close(
+        torch.compile(attend, backend="aot_eager", fullgraph=True)(query, key), key[:, :1]
+    )
