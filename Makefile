@@ -25,6 +25,23 @@ test: install torch-npu
 test-all: install torch-npu
 	$(PYTEST) $(ARGS)
 
+# vLLM has an environment of its own, which CI does not build.
+.PHONY: demo-vllm test-vllm test-ecosystem
+VLLM_EXAMPLE := examples/vllm_ascend
+
+demo-vllm: .venv-vllm/installed
+	$(VLLM_EXAMPLE)/run.sh $(VLLM_EXAMPLE)/generate.py
+
+test-ecosystem: test-vllm
+
+test-vllm: .venv-vllm/installed
+	OMP_NUM_THREADS=1 HF_HUB_DISABLE_TELEMETRY=1 HF_HOME=$${HF_HOME:-$(CURDIR)/.cache/huggingface} \
+		.venv-vllm/bin/python -m pytest -q -ra plugins/sim/tests/test_sim_triton.py tests/ecosystem/vllm $(ARGS)
+
+.venv-vllm/installed: $(VLLM_EXAMPLE)/install.sh $(VLLM_EXAMPLE)/requirements.txt pyproject.toml $(PLUGINS:=/pyproject.toml)
+	PYTHON=$(PYTHON) $(VLLM_EXAMPLE)/install.sh $(@D)
+	touch $@
+
 lint: install
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .

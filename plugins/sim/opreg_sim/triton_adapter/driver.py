@@ -17,6 +17,7 @@ from opreg_sim.state import current_chip
 
 
 def _device_properties(device: Any = None) -> dict[str, int]:
+    # A 910B4's. Kernels only divide their work by these.
     return {"num_aicore": 20, "num_vectorcore": 40}
 
 

@@ -121,11 +121,12 @@ def install() -> None:
     tl.cast = _with_overflow_mode(tl.cast)
     tl.tensor.cast = tl.tensor.to = _with_overflow_mode(tl.tensor.to)
     extension = {function.__name__: function for function in (extract_slice, insert_slice, get_element, sort)}
-    for name, members in {
+    modules: dict[str, dict[str, Any]] = {
         "cann": {},
         "cann.extension": {**extension, "scope": lambda **hints: nullcontext()},
         "cann.libdevice": maths,
-    }.items():
+    }
+    for name, members in modules.items():
         full_name = f"triton.language.extra.{name}"
         parent, _, child = full_name.rpartition(".")
         sys.modules[full_name] = vars(sys.modules[parent])[child] = stand_in(full_name, members)
