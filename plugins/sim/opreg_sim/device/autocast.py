@@ -1,4 +1,4 @@
-"""`torch.autocast("npu")`: the common ops of the vendor's policy. Others run as they are."""
+"""`torch.autocast("npu")`: the vendor's policy, for every op that has a CPU kernel."""
 
 from __future__ import annotations
 
@@ -18,6 +18,7 @@ _LOWER = """
     addbmm addmm addmv addr baddbmm bmm conv1d conv2d conv3d conv_transpose1d conv_transpose2d.input
     conv_transpose3d.input convolution einsum gru_cell linalg_multi_dot linear lstm_cell
     matmul mm mv prelu rnn_relu_cell rnn_tanh_cell scaled_dot_product_attention
+    _convolution _convolution.deprecated conv_tbc chain_matmul
 """
 _FLOAT32 = """
     acos asin binary_cross_entropy_with_logits cdist cosh cosine_embedding_loss cosine_similarity dist erfinv
@@ -26,6 +27,7 @@ _FLOAT32 = """
     rsqrt sinh smooth_l1_loss softplus tan norm.Scalar norm.ScalarOpt_dim renorm pdist
     hinge_embedding_loss margin_ranking_loss multi_margin_loss multilabel_margin_loss poisson_nll_loss
     soft_margin_loss triplet_margin_loss
+    frobenius_norm.dim linalg_matrix_norm linalg_matrix_norm.str_ord nuclear_norm nuclear_norm.dim
     cumprod cumsum linalg_vector_norm log_softmax.int prod prod.dim_int softmax.int sum sum.dim_IntList
 """
 _WIDEST = "addcdiv addcmul atan2 bilinear cross dot grid_sampler index_put scatter_add tensordot"

@@ -169,6 +169,7 @@ def test_autocast_follows_the_vendors_table():
         assert F.rms_norm(x, [2]).dtype == torch.float16
         assert torch.linalg.vecdot(x.float(), x.float()).dtype == torch.float32
         assert F.pdist(x).dtype == F.soft_margin_loss(x, x).dtype == torch.float32
+        assert torch.linalg.matrix_norm(x).dtype == torch.linalg.matrix_norm(x, "nuc").dtype == torch.float32
         with pytest.raises(RuntimeError, match="unsafe to autocast"):
             F.binary_cross_entropy(x, x)
 
