@@ -1,5 +1,5 @@
 """A registry of one's own, for tests and tools. The process's own is behind `opreg_core.services`."""
 
-from opreg_core._internal.registry import Handle, Registry
+from opreg_core._internal.registry import Handle, Registry, default_registry
 
-__all__ = ["Handle", "Registry"]
+__all__ = ["Handle", "Registry", "default_registry"]
