@@ -22,7 +22,7 @@ from typing import Any, NamedTuple
 from opreg_core.errors import did_you_mean
 from opreg_core.targets import Target, resolve
 
-_DOC_WIDTH = 103  # fits 110 columns in a stub, after the indent and the quotes
+_DOC_WIDTH = 113  # fits 120 columns in a stub, after the indent and the quotes
 
 
 class Parameter(NamedTuple):

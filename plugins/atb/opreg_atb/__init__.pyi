@@ -17,27 +17,21 @@ def _npu_flash_attention(
 ) -> None:
     """Attention within packed sequences, under a mask.
 
-    query: floats [T, H, D]. key: [Tk, Hk, D]. value: [Tk, Hk, Dv]. out: [T, H, Dv], written. All share one
-    dtype,
+    query: floats [T, H, D]. key: [Tk, Hk, D]. value: [Tk, Hk, Dv]. out: [T, H, Dv], written. All share one dtype,
         and all four may instead be 2-D, with the last two sizes merged.
     seq_len: int32 or int64 [B]; or [2, B], with the query counts in row 0 and the key counts in row 1.
     mask: a plain mask. Nothing else makes the op causal.
 
-    Each query's result is softmax(scale * q.k + bias) @ v over the keys of its own sequence, accumulated
-    in
+    Each query's result is softmax(scale * q.k + bias) @ v over the keys of its own sequence, accumulated in
     float32. The scale is used as given: there is no implicit 1/sqrt(D). H query heads share Hk kv heads in
-    consecutive groups; a kv head count of 0 means H. Lengths are per sequence, not cumulative, and stay on
-    the
+    consecutive groups; a kv head count of 0 means H. Lengths are per sequence, not cumulative, and stay on the
     CPU. Query and result rows are packed in sequence order; rows beyond the lengths are left as they are.
 
-    A plain mask is [S, S] or [B, S, S], or tiled as [1 or B, S/16, S, 16], with S at least the longest
-    length. Its
+    A plain mask is [S, S] or [B, S, S], or tiled as [1 or B, S/16, S, 16], with S at least the longest length. Its
     rows and columns count from the start of each sequence.
 
-    Trap: the dtype decides how such a mask is read. A float16 or float32 one is added to the scores, so
-    hide keys
-    with -inf or -10000; a 1 hides nothing. A bfloat16, bool, int8 or uint8 one holds flags, and any
-    non-zero entry
+    Trap: the dtype decides how such a mask is read. A float16 or float32 one is added to the scores, so hide keys
+    with -inf or -10000; a 1 hides nothing. A bfloat16, bool, int8 or uint8 one holds flags, and any non-zero entry
     hides its key. On Ascend a negative bfloat16 flag ruins the row, so use 1.
     """
 
@@ -67,36 +61,25 @@ def _npu_flash_attention_prefix_v2(
     mask_type: 3 for a triangle, 4 for linear ALiBi or 5 for square root ALiBi.
     kernel_type: must be 1. num_heads: required despite its default.
 
-    Each query's result is softmax(scale * q.k + bias) @ v over the keys of its own sequence, accumulated
-    in
+    Each query's result is softmax(scale * q.k + bias) @ v over the keys of its own sequence, accumulated in
     float32. The scale is used as given: there is no implicit 1/sqrt(D). H query heads share Hk kv heads in
-    consecutive groups; a kv head count of 0 means H. Lengths are per sequence, not cumulative, and stay on
-    the
+    consecutive groups; a kv head count of 0 means H. Lengths are per sequence, not cumulative, and stay on the
     CPU. Query and result rows are packed in sequence order; rows beyond the lengths are left as they are.
 
-    Key j of sequence b is at [table[b, j // bs], j % bs] of the cache. The new tokens must be cached
-    already and
-    counted in the key lengths; no cache is written. Unused table entries and cache slots may hold
-    anything.
+    Key j of sequence b is at [table[b, j // bs], j % bs] of the cache. The new tokens must be cached already and
+    counted in the key lengths; no cache is written. Unused table entries and cache slots may hold anything.
     Trap: a sequence without keys keeps its table row but takes up no query, result or mask row.
 
-    A triangle is [128, 128] or [2048, 2048], maybe tiled as [1, S/16, S, 16], and serves any length.
-    Positions
-    are cut into tiles of 128. A query sees all of earlier tiles and none of later ones; in its own, the
-    mask's
-    top-left corner decides. Masking above the diagonal gives causal attention, aligned to the end of the
-    keys.
+    A triangle is [128, 128] or [2048, 2048], maybe tiled as [1, S/16, S, 16], and serves any length. Positions
+    are cut into tiles of 128. A query sees all of earlier tiles and none of later ones; in its own, the mask's
+    top-left corner decides. Masking above the diagonal gives causal attention, aligned to the end of the keys.
 
-    Trap: the dtype decides how such a mask is read. A float16 or float32 one is added to the scores, so
-    hide keys
-    with -inf or -10000; a 1 hides nothing. A bfloat16, bool, int8 or uint8 one holds flags, and any
-    non-zero entry
+    Trap: the dtype decides how such a mask is read. A float16 or float32 one is added to the scores, so hide keys
+    with -inf or -10000; a 1 hides nothing. A bfloat16, bool, int8 or uint8 one holds flags, and any non-zero entry
     hides its key. On Ascend a negative bfloat16 flag ruins the row, so use 1.
 
-    Compressed ALiBi is always added. A table G [256, 256] is multiplied by slopes [H]. For the linear form
-    G[a, b]
-    is a - b and for the square root form sqrt(a - b), with +inf for b > a. A strip [H, S, 128] holds the
-    first 128
+    Compressed ALiBi is always added. A table G [256, 256] is multiplied by slopes [H]. For the linear form G[a, b]
+    is a - b and for the square root form sqrt(a - b), with +inf for b > a. A strip [H, S, 128] holds the first 128
     columns of the whole bias instead; slopes must then be given but are ignored.
     Trap: these tables hold distances, so the slopes must be negative.
     """
@@ -122,30 +105,21 @@ def _npu_flash_attention_qlens(
     seq_len: the B query counts, none above its key length.
     mask: a triangle.
 
-    Each query's result is softmax(scale * q.k + bias) @ v over the keys of its own sequence, accumulated
-    in
+    Each query's result is softmax(scale * q.k + bias) @ v over the keys of its own sequence, accumulated in
     float32. The scale is used as given: there is no implicit 1/sqrt(D). H query heads share Hk kv heads in
-    consecutive groups; a kv head count of 0 means H. Lengths are per sequence, not cumulative, and stay on
-    the
+    consecutive groups; a kv head count of 0 means H. Lengths are per sequence, not cumulative, and stay on the
     CPU. Query and result rows are packed in sequence order; rows beyond the lengths are left as they are.
 
-    Key j of sequence b is at [table[b, j // bs], j % bs] of the cache. The new tokens must be cached
-    already and
-    counted in the key lengths; no cache is written. Unused table entries and cache slots may hold
-    anything.
+    Key j of sequence b is at [table[b, j // bs], j % bs] of the cache. The new tokens must be cached already and
+    counted in the key lengths; no cache is written. Unused table entries and cache slots may hold anything.
     Trap: a sequence without keys keeps its table row but takes up no query, result or mask row.
 
-    A triangle is [128, 128] or [2048, 2048], maybe tiled as [1, S/16, S, 16], and serves any length.
-    Positions
-    are cut into tiles of 128. A query sees all of earlier tiles and none of later ones; in its own, the
-    mask's
-    top-left corner decides. Masking above the diagonal gives causal attention, aligned to the end of the
-    keys.
+    A triangle is [128, 128] or [2048, 2048], maybe tiled as [1, S/16, S, 16], and serves any length. Positions
+    are cut into tiles of 128. A query sees all of earlier tiles and none of later ones; in its own, the mask's
+    top-left corner decides. Masking above the diagonal gives causal attention, aligned to the end of the keys.
 
-    Trap: the dtype decides how such a mask is read. A float16 or float32 one is added to the scores, so
-    hide keys
-    with -inf or -10000; a 1 hides nothing. A bfloat16, bool, int8 or uint8 one holds flags, and any
-    non-zero entry
+    Trap: the dtype decides how such a mask is read. A float16 or float32 one is added to the scores, so hide keys
+    with -inf or -10000; a 1 hides nothing. A bfloat16, bool, int8 or uint8 one holds flags, and any non-zero entry
     hides its key. On Ascend a negative bfloat16 flag ruins the row, so use 1.
     """
 
@@ -161,16 +135,13 @@ def _npu_flash_attention_unpad(
 ) -> None:
     """Bidirectional attention within packed sequences.
 
-    query: floats [T, H, D]. key: [Tk, Hk, D]. value: [Tk, Hk, Dv]. out: [T, H, Dv], written. All share one
-    dtype,
+    query: floats [T, H, D]. key: [Tk, Hk, D]. value: [Tk, Hk, Dv]. out: [T, H, Dv], written. All share one dtype,
         and all four may instead be 2-D, with the last two sizes merged.
     seq_len: int32 or int64 [B]; or [2, B], with the query counts in row 0 and the key counts in row 1.
 
-    Each query's result is softmax(scale * q.k + bias) @ v over the keys of its own sequence, accumulated
-    in
+    Each query's result is softmax(scale * q.k + bias) @ v over the keys of its own sequence, accumulated in
     float32. The scale is used as given: there is no implicit 1/sqrt(D). H query heads share Hk kv heads in
-    consecutive groups; a kv head count of 0 means H. Lengths are per sequence, not cumulative, and stay on
-    the
+    consecutive groups; a kv head count of 0 means H. Lengths are per sequence, not cumulative, and stay on the
     CPU. Query and result rows are packed in sequence order; rows beyond the lengths are left as they are.
     """
 
@@ -188,17 +159,14 @@ def _npu_flash_attention_unpad_v2(
 ) -> None:
     """Bidirectional attention within packed sequences, with a choice of kernel.
 
-    query: floats [T, H, D]. key: [Tk, Hk, D]. value: [Tk, Hk, Dv]. out: [T, H, Dv], written. All share one
-    dtype,
+    query: floats [T, H, D]. key: [Tk, Hk, D]. value: [Tk, Hk, Dv]. out: [T, H, Dv], written. All share one dtype,
         and all four may instead be 2-D, with the last two sizes merged.
     seq_len: int32 or int64 [B]; or [2, B], with the query counts in row 0 and the key counts in row 1.
     kernel_type: 0, None or 2, which on Ascend approximates the exponential. 1 is refused.
 
-    Each query's result is softmax(scale * q.k + bias) @ v over the keys of its own sequence, accumulated
-    in
+    Each query's result is softmax(scale * q.k + bias) @ v over the keys of its own sequence, accumulated in
     float32. The scale is used as given: there is no implicit 1/sqrt(D). H query heads share Hk kv heads in
-    consecutive groups; a kv head count of 0 means H. Lengths are per sequence, not cumulative, and stay on
-    the
+    consecutive groups; a kv head count of 0 means H. Lengths are per sequence, not cumulative, and stay on the
     CPU. Query and result rows are packed in sequence order; rows beyond the lengths are left as they are.
     """
 
@@ -219,43 +187,32 @@ def _npu_flash_attention_v2(
 ) -> Tensor:
     """Attention within packed sequences, under a mask or with ALiBi. Returns out.
 
-    query: floats [T, H, D]. key: [Tk, Hk, D]. value: [Tk, Hk, Dv]. out: [T, H, Dv], written. All share one
-    dtype,
+    query: floats [T, H, D]. key: [Tk, Hk, D]. value: [Tk, Hk, Dv]. out: [T, H, Dv], written. All share one dtype,
         and all four may instead be 2-D, with the last two sizes merged.
     seq_len: the B lengths.
-    mask_type: 1 for a plain mask; 2 to add a whole ALiBi bias, [H, S, S] or [B, H, S, S]; 4 or 5 for
-    linear or
-        square root ALiBi; 6 for a left-aligned table (G[a, b] = b, or -inf for b > a) with positive
-        slopes.
+    mask_type: 1 for a plain mask; 2 to add a whole ALiBi bias, [H, S, S] or [B, H, S, S]; 4 or 5 for linear or
+        square root ALiBi; 6 for a left-aligned table (G[a, b] = b, or -inf for b > a) with positive slopes.
     kernel_type: 0; 1 for float32 intermediates on Ascend; or 2 for an approximate exponential there.
 
-    Each query's result is softmax(scale * q.k + bias) @ v over the keys of its own sequence, accumulated
-    in
+    Each query's result is softmax(scale * q.k + bias) @ v over the keys of its own sequence, accumulated in
     float32. The scale is used as given: there is no implicit 1/sqrt(D). H query heads share Hk kv heads in
-    consecutive groups; a kv head count of 0 means H. Lengths are per sequence, not cumulative, and stay on
-    the
+    consecutive groups; a kv head count of 0 means H. Lengths are per sequence, not cumulative, and stay on the
     CPU. Query and result rows are packed in sequence order; rows beyond the lengths are left as they are.
 
-    A plain mask is [S, S] or [B, S, S], or tiled as [1 or B, S/16, S, 16], with S at least the longest
-    length. Its
+    A plain mask is [S, S] or [B, S, S], or tiled as [1 or B, S/16, S, 16], with S at least the longest length. Its
     rows and columns count from the start of each sequence.
 
-    Trap: the dtype decides how such a mask is read. A float16 or float32 one is added to the scores, so
-    hide keys
-    with -inf or -10000; a 1 hides nothing. A bfloat16, bool, int8 or uint8 one holds flags, and any
-    non-zero entry
-    hides its key. On Ascend a negative bfloat16 flag ruins the row, so use 1. Under kernel_type 1 every
-    dtype holds flags.
+    Trap: the dtype decides how such a mask is read. A float16 or float32 one is added to the scores, so hide keys
+    with -inf or -10000; a 1 hides nothing. A bfloat16, bool, int8 or uint8 one holds flags, and any non-zero entry
+    hides its key. On Ascend a negative bfloat16 flag ruins the row, so use 1. Under kernel_type 1 every dtype holds
+    flags.
 
-    Compressed ALiBi is always added. A table G [256, 256] is multiplied by slopes [H]. For the linear form
-    G[a, b]
-    is a - b and for the square root form sqrt(a - b), with +inf for b > a. A strip [H, S, 128] holds the
-    first 128
+    Compressed ALiBi is always added. A table G [256, 256] is multiplied by slopes [H]. For the linear form G[a, b]
+    is a - b and for the square root form sqrt(a - b), with +inf for b > a. A strip [H, S, 128] holds the first 128
     columns of the whole bias instead; slopes must then be given but are ignored.
     Trap: these tables hold distances, so the slopes must be negative.
 
-    Traps: mask and num_heads are required despite their defaults, and the default mask_type is ALiBi. Type
-    2
+    Traps: mask and num_heads are required despite their defaults, and the default mask_type is ALiBi. Type 2
     hides keys in later tiles of 128 whatever the mask says, and reads a mask [H, S, 128] as a strip.
     """
 
@@ -274,30 +231,22 @@ def _npu_flash_attention_v3(
 ) -> None:
     """Attention within packed sequences, with a mask of fixed size.
 
-    query: floats [T, H, D]. key: [Tk, Hk, D]. value: [Tk, Hk, Dv]. out: [T, H, Dv], written. All share one
-    dtype,
+    query: floats [T, H, D]. key: [Tk, Hk, D]. value: [Tk, Hk, Dv]. out: [T, H, Dv], written. All share one dtype,
         and all four may instead be 2-D, with the last two sizes merged.
     seq_len: int32 or int64 [B]; or [2, B], with the query counts in row 0 and the key counts in row 1.
     mask: a triangle. mask_type: 3 or None.
 
-    Each query's result is softmax(scale * q.k + bias) @ v over the keys of its own sequence, accumulated
-    in
+    Each query's result is softmax(scale * q.k + bias) @ v over the keys of its own sequence, accumulated in
     float32. The scale is used as given: there is no implicit 1/sqrt(D). H query heads share Hk kv heads in
-    consecutive groups; a kv head count of 0 means H. Lengths are per sequence, not cumulative, and stay on
-    the
+    consecutive groups; a kv head count of 0 means H. Lengths are per sequence, not cumulative, and stay on the
     CPU. Query and result rows are packed in sequence order; rows beyond the lengths are left as they are.
 
-    A triangle is [128, 128] or [2048, 2048], maybe tiled as [1, S/16, S, 16], and serves any length.
-    Positions
-    are cut into tiles of 128. A query sees all of earlier tiles and none of later ones; in its own, the
-    mask's
-    top-left corner decides. Masking above the diagonal gives causal attention, aligned to the end of the
-    keys.
+    A triangle is [128, 128] or [2048, 2048], maybe tiled as [1, S/16, S, 16], and serves any length. Positions
+    are cut into tiles of 128. A query sees all of earlier tiles and none of later ones; in its own, the mask's
+    top-left corner decides. Masking above the diagonal gives causal attention, aligned to the end of the keys.
 
-    Trap: the dtype decides how such a mask is read. A float16 or float32 one is added to the scores, so
-    hide keys
-    with -inf or -10000; a 1 hides nothing. A bfloat16, bool, int8 or uint8 one holds flags, and any
-    non-zero entry
+    Trap: the dtype decides how such a mask is read. A float16 or float32 one is added to the scores, so hide keys
+    with -inf or -10000; a 1 hides nothing. A bfloat16, bool, int8 or uint8 one holds flags, and any non-zero entry
     hides its key. On Ascend a negative bfloat16 flag ruins the row, so use 1.
 
     Trap: a mask of zeros gives bidirectional attention only up to 128 tokens.
@@ -375,24 +324,18 @@ def _npu_paged_attention(
 ) -> None:
     """Attention for one new token of each sequence, over a paged cache.
 
-    query: floats [T, H, D], a row for each sequence. out: [T or more, H, Dv], written. All floats share
-    one dtype.
-    key_cache, value_cache: [N, bs, Hk, D] and [N, bs, Hk, Dv], or both tiled for the 310P as [N, Hk*D/16,
-    bs, 16].
+    query: floats [T, H, D], a row for each sequence. out: [T or more, H, Dv], written. All floats share one dtype.
+    key_cache, value_cache: [N, bs, Hk, D] and [N, bs, Hk, Dv], or both tiled for the 310P as [N, Hk*D/16, bs, 16].
     block_table: int32 or int64 [B or more, W]. context_lens: the B key lengths.
     workspace: scratch memory that never affects the result. Ascend overwrites it.
 
-    Each query's result is softmax(scale * q.k + bias) @ v over the keys of its own sequence, accumulated
-    in
+    Each query's result is softmax(scale * q.k + bias) @ v over the keys of its own sequence, accumulated in
     float32. The scale is used as given: there is no implicit 1/sqrt(D). H query heads share Hk kv heads in
-    consecutive groups; a kv head count of 0 means H. Lengths are per sequence, not cumulative, and stay on
-    the
+    consecutive groups; a kv head count of 0 means H. Lengths are per sequence, not cumulative, and stay on the
     CPU. Query and result rows are packed in sequence order; rows beyond the lengths are left as they are.
 
-    Key j of sequence b is at [table[b, j // bs], j % bs] of the cache. The new tokens must be cached
-    already and
-    counted in the key lengths; no cache is written. Unused table entries and cache slots may hold
-    anything.
+    Key j of sequence b is at [table[b, j // bs], j % bs] of the cache. The new tokens must be cached already and
+    counted in the key lengths; no cache is written. Unused table entries and cache slots may hold anything.
     Trap: a sequence without keys keeps its table row but takes up no query, result or mask row.
     """
 
@@ -433,17 +376,13 @@ def _npu_paged_attention_mla(
     num_kv_heads: must be 1.
     block_table: int32 or int64 [B or more, W]. context_lens: the B key lengths.
 
-    Each query's result is softmax(scale * q.k + bias) @ v over the keys of its own sequence, accumulated
-    in
+    Each query's result is softmax(scale * q.k + bias) @ v over the keys of its own sequence, accumulated in
     float32. The scale is used as given: there is no implicit 1/sqrt(D). H query heads share Hk kv heads in
-    consecutive groups; a kv head count of 0 means H. Lengths are per sequence, not cumulative, and stay on
-    the
+    consecutive groups; a kv head count of 0 means H. Lengths are per sequence, not cumulative, and stay on the
     CPU. Query and result rows are packed in sequence order; rows beyond the lengths are left as they are.
 
-    Key j of sequence b is at [table[b, j // bs], j % bs] of the cache. The new tokens must be cached
-    already and
-    counted in the key lengths; no cache is written. Unused table entries and cache slots may hold
-    anything.
+    Key j of sequence b is at [table[b, j // bs], j % bs] of the cache. The new tokens must be cached already and
+    counted in the key lengths; no cache is written. Unused table entries and cache slots may hold anything.
     Trap: a sequence without keys keeps its table row but takes up no query, result or mask row.
     """
 
@@ -469,23 +408,17 @@ def _npu_paged_attention_quant(
     block_table: int32 or int64 [B or more, W]. context_lens: the B key lengths.
     quant_type 1: query and out are floats of one dtype, and outdata_type is ignored. k_descale [Hk*D] and
         v_descale [Hk*Dv] scale each channel; they are float32, or int64 with a float32 in the low 32 bits.
-    quant_type 3: query is int8 too, and outdata_type names out's dtype: 1 for float16, 27 for bfloat16.
-    Both
-        descales are float32 [H], and k_descale covers query and key together. The weights are rounded to
-        127ths
+    quant_type 3: query is int8 too, and outdata_type names out's dtype: 1 for float16, 27 for bfloat16. Both
+        descales are float32 [H], and k_descale covers query and key together. The weights are rounded to 127ths
         of the largest, but divided by their unrounded sum.
 
-    Each query's result is softmax(scale * q.k + bias) @ v over the keys of its own sequence, accumulated
-    in
+    Each query's result is softmax(scale * q.k + bias) @ v over the keys of its own sequence, accumulated in
     float32. The scale is used as given: there is no implicit 1/sqrt(D). H query heads share Hk kv heads in
-    consecutive groups; a kv head count of 0 means H. Lengths are per sequence, not cumulative, and stay on
-    the
+    consecutive groups; a kv head count of 0 means H. Lengths are per sequence, not cumulative, and stay on the
     CPU. Query and result rows are packed in sequence order; rows beyond the lengths are left as they are.
 
-    Key j of sequence b is at [table[b, j // bs], j % bs] of the cache. The new tokens must be cached
-    already and
-    counted in the key lengths; no cache is written. Unused table entries and cache slots may hold
-    anything.
+    Key j of sequence b is at [table[b, j // bs], j % bs] of the cache. The new tokens must be cached already and
+    counted in the key lengths; no cache is written. Unused table entries and cache slots may hold anything.
     Trap: a sequence without keys keeps its table row but takes up no query, result or mask row.
     """
 
@@ -505,29 +438,22 @@ def _npu_paged_attention_splitfuse(
     """Chunked prefill over a paged cache, with a mask row for each query.
 
     query: floats [T, H, D]. out: [T or more, H, Dv], written. All floats share one dtype.
-    key_cache, value_cache: [N, bs, Hk, D] and [N, bs, Hk, Dv], or both tiled for the 310P as [N, Hk*D/16,
-    bs, 16].
+    key_cache, value_cache: [N, bs, Hk, D] and [N, bs, Hk, Dv], or both tiled for the 310P as [N, Hk*D/16, bs, 16].
     block_table: int32 or int64 [B or more, W]. context_lens: the B key lengths.
     seq_len: the B query counts, none above its key length. Prefill chunks and decode steps may mix.
-    mask: [T, S], or tiled as [1, S/16, T, 16], with S at least the longest key length. Row t is added to
-    the
+    mask: [T, S], or tiled as [1, S/16, T, 16], with S at least the longest key length. Row t is added to the
         scores of packed query t. Nothing else makes the op causal.
 
-    Each query's result is softmax(scale * q.k + bias) @ v over the keys of its own sequence, accumulated
-    in
+    Each query's result is softmax(scale * q.k + bias) @ v over the keys of its own sequence, accumulated in
     float32. The scale is used as given: there is no implicit 1/sqrt(D). H query heads share Hk kv heads in
-    consecutive groups; a kv head count of 0 means H. Lengths are per sequence, not cumulative, and stay on
-    the
+    consecutive groups; a kv head count of 0 means H. Lengths are per sequence, not cumulative, and stay on the
     CPU. Query and result rows are packed in sequence order; rows beyond the lengths are left as they are.
 
-    Key j of sequence b is at [table[b, j // bs], j % bs] of the cache. The new tokens must be cached
-    already and
-    counted in the key lengths; no cache is written. Unused table entries and cache slots may hold
-    anything.
+    Key j of sequence b is at [table[b, j // bs], j % bs] of the cache. The new tokens must be cached already and
+    counted in the key lengths; no cache is written. Unused table entries and cache slots may hold anything.
     Trap: a sequence without keys keeps its table row but takes up no query, result or mask row.
 
-    Traps: unlike the flash attention ops' masks, this one is added in bfloat16 too, so a 1 hides nothing;
-    use
+    Traps: unlike the flash attention ops' masks, this one is added in bfloat16 too, so a 1 hides nothing; use
     -10000. In chunks of over 128 queries Ascend may skip keys far in the future, whatever the mask says.
     """
 
@@ -549,36 +475,26 @@ def _npu_paged_attention_splitfuse_v2(
     """Chunked prefill over a paged cache, with a mask of fixed size.
 
     query: floats [T, H, D]. out: [T or more, H, Dv], written. All floats share one dtype.
-    key_cache, value_cache: [N, bs, Hk, D] and [N, bs, Hk, Dv], or both tiled for the 310P as [N, Hk*D/16,
-    bs, 16].
+    key_cache, value_cache: [N, bs, Hk, D] and [N, bs, Hk, Dv], or both tiled for the 310P as [N, Hk*D/16, bs, 16].
     block_table: int32 or int64 [B or more, W]. context_lens: the B key lengths.
     seq_len: the B query counts, none above its key length. Prefill chunks and decode steps may mix.
     mask: a triangle. mask_type: 5 or None.
 
-    Each query's result is softmax(scale * q.k + bias) @ v over the keys of its own sequence, accumulated
-    in
+    Each query's result is softmax(scale * q.k + bias) @ v over the keys of its own sequence, accumulated in
     float32. The scale is used as given: there is no implicit 1/sqrt(D). H query heads share Hk kv heads in
-    consecutive groups; a kv head count of 0 means H. Lengths are per sequence, not cumulative, and stay on
-    the
+    consecutive groups; a kv head count of 0 means H. Lengths are per sequence, not cumulative, and stay on the
     CPU. Query and result rows are packed in sequence order; rows beyond the lengths are left as they are.
 
-    Key j of sequence b is at [table[b, j // bs], j % bs] of the cache. The new tokens must be cached
-    already and
-    counted in the key lengths; no cache is written. Unused table entries and cache slots may hold
-    anything.
+    Key j of sequence b is at [table[b, j // bs], j % bs] of the cache. The new tokens must be cached already and
+    counted in the key lengths; no cache is written. Unused table entries and cache slots may hold anything.
     Trap: a sequence without keys keeps its table row but takes up no query, result or mask row.
 
-    A triangle is [128, 128] or [2048, 2048], maybe tiled as [1, S/16, S, 16], and serves any length.
-    Positions
-    are cut into tiles of 128. A query sees all of earlier tiles and none of later ones; in its own, the
-    mask's
-    top-left corner decides. Masking above the diagonal gives causal attention, aligned to the end of the
-    keys.
+    A triangle is [128, 128] or [2048, 2048], maybe tiled as [1, S/16, S, 16], and serves any length. Positions
+    are cut into tiles of 128. A query sees all of earlier tiles and none of later ones; in its own, the mask's
+    top-left corner decides. Masking above the diagonal gives causal attention, aligned to the end of the keys.
 
-    Trap: the dtype decides how such a mask is read. A float16 or float32 one is added to the scores, so
-    hide keys
-    with -inf or -10000; a 1 hides nothing. A bfloat16, bool, int8 or uint8 one holds flags, and any
-    non-zero entry
+    Trap: the dtype decides how such a mask is read. A float16 or float32 one is added to the scores, so hide keys
+    with -inf or -10000; a 1 hides nothing. A bfloat16, bool, int8 or uint8 one holds flags, and any non-zero entry
     hides its key. On Ascend a negative bfloat16 flag ruins the row, so use 1.
     """
 
@@ -599,31 +515,23 @@ def _npu_paged_attention_v2(
 ) -> Tensor:
     """Attention for one new token of each sequence, over a paged cache, with optional ALiBi. Returns out.
 
-    query: floats [T, H, D], a row for each sequence. out: [T or more, H, Dv], written. All floats share
-    one dtype.
-    key_cache, value_cache: [N, bs, Hk, D] and [N, bs, Hk, Dv], or both tiled for the 310P as [N, Hk*D/16,
-    bs, 16].
+    query: floats [T, H, D], a row for each sequence. out: [T or more, H, Dv], written. All floats share one dtype.
+    key_cache, value_cache: [N, bs, Hk, D] and [N, bs, Hk, Dv], or both tiled for the 310P as [N, Hk*D/16, bs, 16].
     block_table: int32 or int64 [B or more, W]. context_lens: the B key lengths.
-    mask_type: 0 for none, or 2 to add mask: [B, H, 1, S] or [H, 1, S], with the slopes applied and S at
-    least the
+    mask_type: 0 for none, or 2 to add mask: [B, H, 1, S] or [H, 1, S], with the slopes applied and S at least the
         longest length. With tiled caches it is [B*H or H, S/16, 16, 16], and row 0 of each matrix counts.
     workspace: scratch memory that never affects the result. Ascend overwrites it.
 
-    Each query's result is softmax(scale * q.k + bias) @ v over the keys of its own sequence, accumulated
-    in
+    Each query's result is softmax(scale * q.k + bias) @ v over the keys of its own sequence, accumulated in
     float32. The scale is used as given: there is no implicit 1/sqrt(D). H query heads share Hk kv heads in
-    consecutive groups; a kv head count of 0 means H. Lengths are per sequence, not cumulative, and stay on
-    the
+    consecutive groups; a kv head count of 0 means H. Lengths are per sequence, not cumulative, and stay on the
     CPU. Query and result rows are packed in sequence order; rows beyond the lengths are left as they are.
 
-    Key j of sequence b is at [table[b, j // bs], j % bs] of the cache. The new tokens must be cached
-    already and
-    counted in the key lengths; no cache is written. Unused table entries and cache slots may hold
-    anything.
+    Key j of sequence b is at [table[b, j // bs], j % bs] of the cache. The new tokens must be cached already and
+    counted in the key lengths; no cache is written. Unused table entries and cache slots may hold anything.
     Trap: a sequence without keys keeps its table row but takes up no query, result or mask row.
 
-    Traps: value_cache and num_heads are required despite their defaults. Under mask_type 0 a mask is
-    ignored.
+    Traps: value_cache and num_heads are required despite their defaults. Under mask_type 0 a mask is ignored.
     """
 
 def _npu_paged_attention_v2_get_workspace(
@@ -1167,41 +1075,28 @@ def npu_self_attention_prefix_encoder(
     query: floats [T, H, D] or [T, H*D]. Returns a new tensor like it, whose spare rows are unspecified.
     key, value: the paged caches, [N, bs, Hk, D] or [N, bs, Hk*D], in query's dtype.
     block_tables: int32 or int64 [B or more, W]. seqlen, kv_seqlen: the B query counts and key lengths.
-    mask_type: None or "mask_type_causal_mask" ignores mask and slopes; "mask_type_norm_compress" takes a
-    triangle,
-        "mask_type_alibi_compress" linear ALiBi and "mask_type_alibi_compress_sort" (so spelt) square root
-        ALiBi.
+    mask_type: None or "mask_type_causal_mask" ignores mask and slopes; "mask_type_norm_compress" takes a triangle,
+        "mask_type_alibi_compress" linear ALiBi and "mask_type_alibi_compress_sort" (so spelt) square root ALiBi.
 
-    Each query's result is softmax(scale * q.k + bias) @ v over the keys of its own sequence, accumulated
-    in
+    Each query's result is softmax(scale * q.k + bias) @ v over the keys of its own sequence, accumulated in
     float32. The scale is used as given: there is no implicit 1/sqrt(D). H query heads share Hk kv heads in
-    consecutive groups; a kv head count of 0 means H. Lengths are per sequence, not cumulative, and stay on
-    the
+    consecutive groups; a kv head count of 0 means H. Lengths are per sequence, not cumulative, and stay on the
     CPU. Query and result rows are packed in sequence order; rows beyond the lengths are left as they are.
 
-    Key j of sequence b is at [table[b, j // bs], j % bs] of the cache. The new tokens must be cached
-    already and
-    counted in the key lengths; no cache is written. Unused table entries and cache slots may hold
-    anything.
+    Key j of sequence b is at [table[b, j // bs], j % bs] of the cache. The new tokens must be cached already and
+    counted in the key lengths; no cache is written. Unused table entries and cache slots may hold anything.
     Trap: a sequence without keys keeps its table row but takes up no query, result or mask row.
 
-    A triangle is [128, 128] or [2048, 2048], maybe tiled as [1, S/16, S, 16], and serves any length.
-    Positions
-    are cut into tiles of 128. A query sees all of earlier tiles and none of later ones; in its own, the
-    mask's
-    top-left corner decides. Masking above the diagonal gives causal attention, aligned to the end of the
-    keys.
+    A triangle is [128, 128] or [2048, 2048], maybe tiled as [1, S/16, S, 16], and serves any length. Positions
+    are cut into tiles of 128. A query sees all of earlier tiles and none of later ones; in its own, the mask's
+    top-left corner decides. Masking above the diagonal gives causal attention, aligned to the end of the keys.
 
-    Trap: the dtype decides how such a mask is read. A float16 or float32 one is added to the scores, so
-    hide keys
-    with -inf or -10000; a 1 hides nothing. A bfloat16, bool, int8 or uint8 one holds flags, and any
-    non-zero entry
+    Trap: the dtype decides how such a mask is read. A float16 or float32 one is added to the scores, so hide keys
+    with -inf or -10000; a 1 hides nothing. A bfloat16, bool, int8 or uint8 one holds flags, and any non-zero entry
     hides its key. On Ascend a negative bfloat16 flag ruins the row, so use 1.
 
-    Compressed ALiBi is always added. A table G [256, 256] is multiplied by slopes [H]. For the linear form
-    G[a, b]
-    is a - b and for the square root form sqrt(a - b), with +inf for b > a. A strip [H, S, 128] holds the
-    first 128
+    Compressed ALiBi is always added. A table G [256, 256] is multiplied by slopes [H]. For the linear form G[a, b]
+    is a - b and for the square root form sqrt(a - b), with +inf for b > a. A strip [H, S, 128] holds the first 128
     columns of the whole bias instead; slopes must then be given but are ignored.
     Trap: these tables hold distances, so the slopes must be negative.
 
@@ -1210,41 +1105,28 @@ def npu_self_attention_prefix_encoder(
     query: floats [T, H, D] or [T, H*D]. output: the same shape and dtype, written and returned.
     key, value: the paged caches, [N, bs, Hk, D] or [N, bs, Hk*D], in query's dtype.
     block_tables: int32 or int64 [B or more, W]. seqlen, kv_seqlen: the B query counts and key lengths.
-    mask_type: None or "mask_type_causal_mask" ignores mask and slopes; "mask_type_norm_compress" takes a
-    triangle,
-        "mask_type_alibi_compress" linear ALiBi and "mask_type_alibi_compress_sort" (so spelt) square root
-        ALiBi.
+    mask_type: None or "mask_type_causal_mask" ignores mask and slopes; "mask_type_norm_compress" takes a triangle,
+        "mask_type_alibi_compress" linear ALiBi and "mask_type_alibi_compress_sort" (so spelt) square root ALiBi.
 
-    Each query's result is softmax(scale * q.k + bias) @ v over the keys of its own sequence, accumulated
-    in
+    Each query's result is softmax(scale * q.k + bias) @ v over the keys of its own sequence, accumulated in
     float32. The scale is used as given: there is no implicit 1/sqrt(D). H query heads share Hk kv heads in
-    consecutive groups; a kv head count of 0 means H. Lengths are per sequence, not cumulative, and stay on
-    the
+    consecutive groups; a kv head count of 0 means H. Lengths are per sequence, not cumulative, and stay on the
     CPU. Query and result rows are packed in sequence order; rows beyond the lengths are left as they are.
 
-    Key j of sequence b is at [table[b, j // bs], j % bs] of the cache. The new tokens must be cached
-    already and
-    counted in the key lengths; no cache is written. Unused table entries and cache slots may hold
-    anything.
+    Key j of sequence b is at [table[b, j // bs], j % bs] of the cache. The new tokens must be cached already and
+    counted in the key lengths; no cache is written. Unused table entries and cache slots may hold anything.
     Trap: a sequence without keys keeps its table row but takes up no query, result or mask row.
 
-    A triangle is [128, 128] or [2048, 2048], maybe tiled as [1, S/16, S, 16], and serves any length.
-    Positions
-    are cut into tiles of 128. A query sees all of earlier tiles and none of later ones; in its own, the
-    mask's
-    top-left corner decides. Masking above the diagonal gives causal attention, aligned to the end of the
-    keys.
+    A triangle is [128, 128] or [2048, 2048], maybe tiled as [1, S/16, S, 16], and serves any length. Positions
+    are cut into tiles of 128. A query sees all of earlier tiles and none of later ones; in its own, the mask's
+    top-left corner decides. Masking above the diagonal gives causal attention, aligned to the end of the keys.
 
-    Trap: the dtype decides how such a mask is read. A float16 or float32 one is added to the scores, so
-    hide keys
-    with -inf or -10000; a 1 hides nothing. A bfloat16, bool, int8 or uint8 one holds flags, and any
-    non-zero entry
+    Trap: the dtype decides how such a mask is read. A float16 or float32 one is added to the scores, so hide keys
+    with -inf or -10000; a 1 hides nothing. A bfloat16, bool, int8 or uint8 one holds flags, and any non-zero entry
     hides its key. On Ascend a negative bfloat16 flag ruins the row, so use 1.
 
-    Compressed ALiBi is always added. A table G [256, 256] is multiplied by slopes [H]. For the linear form
-    G[a, b]
-    is a - b and for the square root form sqrt(a - b), with +inf for b > a. A strip [H, S, 128] holds the
-    first 128
+    Compressed ALiBi is always added. A table G [256, 256] is multiplied by slopes [H]. For the linear form G[a, b]
+    is a - b and for the square root form sqrt(a - b), with +inf for b > a. A strip [H, S, 128] holds the first 128
     columns of the whole bias instead; slopes must then be given but are ignored.
     Trap: these tables hold distances, so the slopes must be negative.
     """

@@ -136,8 +136,8 @@ def _npu_fused_infer_attention_score_v2_get_max_workspace(
 ) -> Tensor:
     """A workspace for the `.out` form, in the query's dtype. The portable kernel needs an empty one.
 
-    The portable kernel does not implement: quant_scale_p, key_quant_mode, value_quant_mode,
-    key_shared_prefix_dtype, value_shared_prefix_dtype.
+    The portable kernel does not implement: quant_scale_p, key_quant_mode, value_quant_mode, key_shared_prefix_dtype,
+    value_shared_prefix_dtype.
     """
 
 def _npu_fused_infer_attention_score_v2_infer_output(
@@ -249,8 +249,7 @@ def _npu_moe_token_unpermute(
     """Undo npu_moe_token_permute, and sum each token's rows weighted by probs [T, K]. The second result is
     permuted_tokens itself.
 
-    Traps: without probs nothing is summed. A route is skipped, not multiplied, if its prob is 0 or its
-    index is
+    Traps: without probs nothing is summed. A route is skipped, not multiplied, if its prob is 0 or its index is
     outside the rows. As with the vendor, restore_shape has no effect.
 
     The portable kernel does not implement: padded_mode.
@@ -271,13 +270,11 @@ def npu_add_layer_norm(
 ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
     """Add a residual, then apply layer norm. Returns (y, mean, rstd, x).
 
-    x1 and x2 have one shape, and gamma and beta its trailing part. mean and rstd are float32 [leading...,
-    1].
+    x1 and x2 have one shape, and gamma and beta its trailing part. mean and rstd are float32 [leading..., 1].
 
         x = x1 + x2        y = (x - mean) * rstd * gamma + beta
 
-    Traps: y and x are float32 if x1 and x2 differ in dtype. An NPU fills x only with additional_output;
-    the
+    Traps: y and x are float32 if x1 and x2 differ in dtype. An NPU fills x only with additional_output; the
     portable kernel always does. Only y and x carry gradients.
     """
 
@@ -294,8 +291,7 @@ def npu_add_layer_norm_backward(
 
     dy_opt and dsum_opt are the gradients of y and x; None is 0. dx has the dtype of x1.
 
-    Traps: rstd comes before mean. dgamma and dbeta are float32. On an NPU the first two results are one
-    tensor.
+    Traps: rstd comes before mean. dgamma and dbeta are float32. On an NPU the first two results are one tensor.
     """
 
 def npu_add_rms_norm(
@@ -306,8 +302,7 @@ def npu_add_rms_norm(
 ) -> tuple[Tensor, Tensor, Tensor]:
     """Add a residual, then normalise as npu_rms_norm does. Returns (y, rstd, x), where x = x1 + x2.
 
-    Traps: the sum is rounded to the dtype of x1 before it is normalised (a 950 does not round it). Nothing
-    is
+    Traps: the sum is rounded to the dtype of x1 before it is normalised (a 950 does not round it). Nothing is
     written, and there is no gradient. On a 310P rstd holds garbage.
     """
 
@@ -329,8 +324,7 @@ def npu_add_rms_norm_dynamic_quant(
 
     gamma, beta: shaped like the last axes of x1, over which the mean is taken.
     smooth_scale1, smooth_scale2: (y, scale) is npu_dynamic_quant of v * smooth_scale.
-    output_mask: which pairs are made. By default the first is, and the second if both smooth scales are
-    given.
+    output_mask: which pairs are made. By default the first is, and the second if both smooth scales are given.
     y_dtype: int8 (the default), int4, FP8 or hifloat8.
 
     Traps: a pair that is not made is two 0-dim zeros.
@@ -356,13 +350,38 @@ def npu_add_rms_norm_quant(
     s = x1 + x2, v = s / sqrt(mean(s ** 2) + epsilon) * gamma + beta, in float32
 
     gamma, beta: shaped like the last axes of x1, over which the mean is taken.
-    scales1, zero_points1: shaped like gamma. y1 = Q(v / scales1 + zero_points1), or v * scales1 without
-    div_mode.
+    scales1, zero_points1: shaped like gamma. y1 = Q(v / scales1 + zero_points1), or v * scales1 without div_mode.
     scales2, zero_points2: the same for y2. They are 1 and 0 if absent.
     dst_type: int8 (the default), FP8 or hifloat8.
 
     Q saturates and takes the nearest value, ties to even. hifloat8 comes in uint8, and int4 in int32,
     8 to an element, the first in the lowest nibble.
+    """
+
+def npu_all_gather_base_mm(
+    input: Tensor,
+    x2: Tensor,
+    hcom: str,
+    world_size: int,
+    *,
+    bias: Tensor | None = None,
+    x1_scale: Tensor | None = None,
+    x2_scale: Tensor | None = None,
+    gather_index: int = 0,
+    gather_output: bool = True,
+    comm_turn: int = 0,
+    output_dtype: torch.dtype | None = None,
+    comm_mode: str | None = None,
+) -> tuple[Tensor, Tensor]:
+    """Gather input from the ranks of the group hcom, and multiply. Returns (gathered @ x2 + bias, gathered).
+
+    input is [M, K], x2 [K, N] and bias [N]. gathered is [W * M, K], in the order of the ranks.
+    The group is named by what get_hccl_comm_name gives, or by its group_name. It has W ranks, which all
+    call together.
+
+    Traps: without gather_output the second result has shape [0]. comm_mode changes nothing.
+
+    The portable kernel does not implement: x1_scale, x2_scale, gather_index, comm_turn, output_dtype.
     """
 
 def npu_anti_quant(
@@ -403,10 +422,8 @@ def npu_apply_adam_w(
         var = var * (1 - lr * weight_decay)
               - lr * (m / (1 - beta1_power * beta1)) / (sqrt(v / (1 - beta2_power * beta2)) + epsilon)
 
-    Traps: the powers are those of the previous step, so 1 at the first. The schema does not show the
-    writes.
-    An NPU rounds the scalars to the tensors' dtype. max_grad_norm has an effect only with amsgrad, which
-    the
+    Traps: the powers are those of the previous step, so 1 at the first. The schema does not show the writes.
+    An NPU rounds the scalars to the tensors' dtype. max_grad_norm has an effect only with amsgrad, which the
     portable kernel refuses.
     """
 
@@ -438,10 +455,8 @@ def npu_apply_rotary_pos_emb(
 ) -> tuple[Tensor, Tensor]:
     """Rotate query and key in place, as npu_rotary_mul would, and return them. It has no gradient.
 
-    layout names the dimensions: "BSND", "SBND", "BNSD" or "TND"; any other text means "BSND". cos and sin
-    have
-    one head, and the full width D. rotary_mode is "half", "interleave", or "quarter" ("half" within each
-    half).
+    layout names the dimensions: "BSND", "SBND", "BNSD" or "TND"; any other text means "BSND". cos and sin have
+    one head, and the full width D. rotary_mode is "half", "interleave", or "quarter" ("half" within each half).
 
     Traps: the schema does not show the writes.
     """
@@ -496,8 +511,7 @@ def npu_clipped_swiglu(
 ) -> Tensor:
     """GPT-OSS's SwiGLU. The result is shaped like x, with dim halved. It has no gradient.
 
-    x is read as a matrix whose columns are dim and all later dimensions. a and b are its even and odd
-    columns
+    x is read as a matrix whose columns are dim and all later dimensions. a and b are its even and odd columns
     if interleaved, else its halves.
 
         a = min(a, limit)        y = a * sigmoid(alpha * a) * (clamp(b, -limit, limit) + bias)
@@ -511,8 +525,7 @@ def npu_convert_weight_to_int4pack(
 ) -> Tensor:
     """Pack the last axis of a contiguous 2-D or 3-D weight 8 to 1, the first in the lowest nibble.
 
-    weight: int32, which gives its low 4 bits, or float32, which gives the e2m1 code of its value cut to
-    one
+    weight: int32, which gives its low 4 bits, or float32, which gives the e2m1 code of its value cut to one
         fraction bit, or 0 if there is none. The result keeps the dtype.
 
     Traps: a float32 result holds bits, not numbers. inner_k_tiles has no effect.
@@ -530,8 +543,7 @@ def npu_cross_entropy_loss(
 ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
     """torch's cross entropy of input [N, C], for the classes in target [N] and their weight [C].
 
-    Returns (loss, log_softmax(input), zloss, lse_for_zloss), all in the dtype of input. The last two are
-    empty.
+    Returns (loss, log_softmax(input), zloss, lse_for_zloss), all in the dtype of input. The last two are empty.
 
     Traps: under reduction "mean" or "sum" the loss has shape [1]. The second result carries no gradient.
 
@@ -651,11 +663,9 @@ def npu_dynamic_mx_quant(
 ) -> tuple[Tensor, Tensor]:
     """Quantise to FP8 or FP4 in blocks along axis, each with an e8m0 scale. Returns (y, scale).
 
-    y: like input for FP8. FP4, the default, is uint8 with the last size halved, whichever axis is
-    quantised.
+    y: like input for FP8. FP4, the default, is uint8 with the last size halved, whichever axis is quantised.
     scale: uint8. It has pairs of blocks at axis, and a further last axis of 2. An unused slot holds 0.
-    scale_alg: 0 puts a block's largest exponent at the type's, so values may saturate. 1, for FP8, takes
-    the
+    scale_alg: 0 puts a block's largest exponent at the type's, so values may saturate. 1, for FP8, takes the
         smallest scale at which neither they nor max_low_bound do.
     round_mode: "rint"; for FP4 also "round" (ties away from zero) and "floor".
 
@@ -680,8 +690,7 @@ def npu_dynamic_quant(
     input: [..., D]. v is input * smooth_scales.
     smooth_scales: [D], or [G, D] with group_index [G], the cumulative ends of the groups among all rows.
     dst_type: int8 (the default), FP8, hifloat8, or torch.quint4x2 for int4. qmax is its largest value.
-    quant_mode: "pertoken" gives a scale for each row, "pertensor" one in all, and "perchannel" one for
-    each
+    quant_mode: "pertoken" gives a scale for each row, "pertensor" one in all, and "perchannel" one for each
         column of each matrix; smooth_scales then has a value for each row.
 
     Q saturates and takes the nearest value, ties to even. hifloat8 comes in uint8, and int4 in int32,
@@ -707,8 +716,7 @@ def npu_dynamic_quant_asymmetric(
     input: [..., D]. v is input * smooth_scales.
     smooth_scales: [D], or [G, D] with group_index [G], the cumulative ends of the groups among all rows.
     dst_type: int8 (the default), FP8, hifloat8, or torch.quint4x2 for int4. qmax is its largest value.
-    quant_mode: "pertoken" gives a scale for each row, "pertensor" one in all, and "perchannel" one for
-    each
+    quant_mode: "pertoken" gives a scale for each row, "pertensor" one in all, and "perchannel" one for each
         column of each matrix; smooth_scales then has a value for each row.
 
     Q saturates and takes the nearest value, ties to even. hifloat8 comes in uint8, and int4 in int32,
@@ -776,32 +784,26 @@ def npu_fused_infer_attention_score(
 ) -> tuple[Tensor, Tensor]:
     """Attention for inference, over whole or paged keys: (output, lse).
 
-    query: in input_layout, with N = num_heads. BSH, BSND, BNSD, NSD, or packed, TND and NTD. A pair such
-    as
+    query: in input_layout, with N = num_heads. BSH, BSND, BNSD, NSD, or packed, TND and NTD. A pair such as
         BNSD_BSND or TND_NTD also names the output's layout.
     key, value: like query, with num_key_value_heads (0 means N). With block_table they are caches, by rank
         [blocks, block_size, Nk * D], [blocks, Nk, block_size, D] or [blocks, Nk, D / w, block_size, w].
     query_rope, key_rope: further channels of query and key, already rotated.
     actual_seq_lengths, actual_seq_lengths_kv: for each sequence. In a packed layout they are cumulative,
         except for the keys of a cache.
-    atten_mask: non-zero hides a key. [S, Sk], [B or 1, S, Sk] or [B or 1, 1, S, Sk], or larger, in
-    sparse_mode
-        0 (with the band of pre_tokens and next_tokens) and 1. Modes 2 (causal from the start), 3 (causal
-        from
+    atten_mask: non-zero hides a key. [S, Sk], [B or 1, S, Sk] or [B or 1, 1, S, Sk], or larger, in sparse_mode
+        0 (with the band of pre_tokens and next_tokens) and 1. Modes 2 (causal from the start), 3 (causal from
         the end) and 4 (a band from the end) need a [2048, 2048] mask, and do not read it.
     pse_shift: [B or 1, N, S, Sk] or larger.
     kv_padding_size: how many rows follow each sequence's keys, which then lie at the right.
     antiquant scales and offsets: int8 keys and values, or int4 in int32, are (x + offset) * scale.
-    dequant_scale1, quant_scale1, dequant_scale2: for an int8 query, scale the scores, the weights and the
-    output.
+    dequant_scale1, quant_scale1, dequant_scale2: for an int8 query, scale the scores, the weights and the output.
     quant_scale2, quant_offset2: make the output int8(output * scale + offset).
 
         output = softmax(scale * q @ k.T + pse_shift) @ v
 
-    Traps: there is no implicit 1 / sqrt(D). A causal window holds pre_tokens + 1 keys. With one query row
-    in an
-    unpacked layout, the query lengths and mode 0's band are ignored, and a 2-D mask is [B, Sk]. A query
-    that
+    Traps: there is no implicit 1 / sqrt(D). A causal window holds pre_tokens + 1 keys. With one query row in an
+    unpacked layout, the query lengths and mode 0's band are ignored, and a 2-D mask is [B, Sk]. A query that
     sees no key gets 0, and an lse of +inf. Without softmax_lse_flag, lse has shape [0]. As on the device,
     inner_precise and key_rope_antiquant_scale change nothing, nor does block_size without block_table, nor
     kv_padding_size with it or without kv lengths.
@@ -811,8 +813,7 @@ def npu_fused_infer_attention_score(
 
     Write the results into out = [output, lse], and return those.
 
-    Traps: nothing is resized. Unless lse is asked for, it is neither checked nor written. workspace is
-    unused.
+    Traps: nothing is resized. Unless lse is asked for, it is neither checked nor written. workspace is unused.
 
     The portable kernel does not implement: query_padding_size, key_shared_prefix, value_shared_prefix,
     actual_shared_prefix_len, antiquant_mode, key_antiquant_mode, value_antiquant_mode.
@@ -919,24 +920,22 @@ def npu_fused_infer_attention_score_v2(
 
     learnable_sink: [N], an unscaled score that joins each softmax and has no value.
     dequant_scale_key, dequant_offset_key, and the value's: keys and values are (x + offset) * scale.
-    dequant_scale_query: like query without D, for an 8-bit query with query_quant_mode 3. The key's and
-    the
+    dequant_scale_query: like query without D, for an 8-bit query with query_quant_mode 3. The key's and the
         value's scales then have one element.
     out_dtype: the output's type for an 8-bit query; by default that of query_rope, or else float16.
 
     Traps: with an 8-bit query, the rope product is scaled too. The other *_dtype arguments may only repeat
     their tensors' dtypes. dequant_scale_key_rope and inner_precise change nothing.
 
-    The portable kernel does not implement: quant_scale_p, key_quant_mode, value_quant_mode,
-    key_shared_prefix_dtype, value_shared_prefix_dtype.
+    The portable kernel does not implement: quant_scale_p, key_quant_mode, value_quant_mode, key_shared_prefix_dtype,
+    value_shared_prefix_dtype.
 
     Write the results into out = [output, lse], and return those.
 
-    Traps: nothing is resized. Unless lse is asked for, it is neither checked nor written. workspace is
-    unused.
+    Traps: nothing is resized. Unless lse is asked for, it is neither checked nor written. workspace is unused.
 
-    The portable kernel does not implement: quant_scale_p, key_quant_mode, value_quant_mode,
-    key_shared_prefix_dtype, value_shared_prefix_dtype.
+    The portable kernel does not implement: quant_scale_p, key_quant_mode, value_quant_mode, key_shared_prefix_dtype,
+    value_shared_prefix_dtype.
     """
 
 @overload
@@ -1021,8 +1020,7 @@ def npu_fusion_attention(
     """Attention for training. Returns (output, softmax_max, softmax_sum, unused, seed, offset, numels).
 
     input_layout is BSH, SBH, BSND, BNSD or TND, in any letter case; H is heads * head size. query has
-    head_num heads. key and value may have fewer, and value its own head size. TND needs actual_seq_qlen
-    and
+    head_num heads. key and value may have fewer, and value its own head size. TND needs actual_seq_qlen and
     actual_seq_kvlen, as running totals without a leading 0; trailing zeros switch sequences off. Other
     layouts ignore both. pse is [B, N, S, Sk], [1, N, S, Sk] or [B, N, 1, Sk]. sink is float32 [N].
 
@@ -1038,21 +1036,18 @@ def npu_fusion_attention(
         sparse_mode 3    j <= p
         sparse_mode 4    p - pre_tockens <= j <= p + next_tockens
 
-    Modes 0 and 1 take a mask [S, Sk], [1, 1, S, Sk], [B, 1, S, Sk] or [B, N, S, Sk]; for TND, [max Q, max
-    L].
+    Modes 0 and 1 take a mask [S, Sk], [1, 1, S, Sk], [B, 1, S, Sk] or [B, N, S, Sk]; for TND, [max Q, max L].
     Modes 2 to 4 take a [2048, 2048] triangle for any length, and do not read it.
 
     Traps:
     - Without atten_mask every key is visible, whatever sparse_mode says. scale defaults to 1.
     - The statistics are float32 [B, N, S, 8], each value 8 times. For TND the shape is [T, N, 8], but the
       memory holds an [N, Q, 8] block for each sequence, unless softmax_layout is "TND".
-    - A query that sees no key gives 0, with statistics of -FLT_MAX and FLT_MAX. Padding rows have 0 in
-    all.
+    - A query that sees no key gives 0, with statistics of -FLT_MAX and FLT_MAX. Padding rows have 0 in all.
     - With keep_prob below 1, seed and offset come from the device's generator, not from the arguments.
       torch.compile runs such a call eagerly, outside the graph; npu_fusion_attention_v3 stays inside.
     - numels is an int, so a compiled graph serves one size. npu_fusion_attention_v3 takes dynamic sizes.
-    - dropout_mask is a stream of bits, as from _npu_dropout_gen_mask. An NPU's backward ignores it and
-    uses
+    - dropout_mask is a stream of bits, as from _npu_dropout_gen_mask. An NPU's backward ignores it and uses
       seed and offset, so pass those that made it. The portable backward uses the mask itself.
     - Gradients of the statistics are dropped, and the gradient of pse is 0: the NPU does not compute it.
     - padding_mask, inner_precise, gen_mask_parallel and sync change nothing.
@@ -1095,8 +1090,7 @@ def npu_fusion_attention_grad(
 ) -> tuple[Tensor, Tensor, Tensor, Tensor, Tensor]:
     """The gradients of npu_fusion_attention. Returns (dq, dk, dv, dpse, dsink).
 
-    softmax_max, softmax_sum and attention_in (the output) are required. scale_value is the forward's
-    scale.
+    softmax_max, softmax_sum and attention_in (the output) are required. scale_value is the forward's scale.
     With dropout, pass its seed, offset and numels; K is then keep / keep_prob, and otherwise 1.
 
         P = exp(s - softmax_max) / softmax_sum      dS = P * (K * (dy @ value.T) - sum(dy * attention_in))
@@ -1301,8 +1295,7 @@ def npu_fusion_attention_v3(
 ) -> tuple[Tensor, Tensor, Tensor, Tensor, Tensor, Tensor]:
     """npu_fusion_attention for compiled graphs. It returns no numels.
 
-    The lengths are CPU tensors. The results seed and offset are int64 [1] on the CPU, and 0 without
-    dropout.
+    The lengths are CPU tensors. The results seed and offset are int64 [1] on the CPU, and 0 without dropout.
 
     The portable kernel does not implement: prefix.
 
@@ -1351,16 +1344,13 @@ def npu_gather_pa_kv_cache(
     seq_offset: Tensor | None = None,
     is_seq_lens_cumsum: bool = False,
 ) -> None:
-    """Fill key [N, H, Dk] and value [N, H, Dv], sequence after sequence, from caches [blocks, block_size, H,
-    D].
+    """Fill key [N, H, Dk] and value [N, H, Dv], sequence after sequence, from caches [blocks, block_size, H, D].
 
     block_tables is [B, columns]. seq_lens holds B lengths, or B + 1 offsets with is_seq_lens_cumsum.
     seq_offset [B] says where in its blocks each sequence starts.
 
-    Traps: seq_offset is rounded down to a block. A column past the table, or a block outside the cache,
-    gives
-    zeros. It stops after N rows, and leaves spare rows alone. The portable kernel refuses FRACTAL_NZ
-    caches.
+    Traps: seq_offset is rounded down to a block. A column past the table, or a block outside the cache, gives
+    zeros. It stops after N rows, and leaves spare rows alone. The portable kernel refuses FRACTAL_NZ caches.
     """
 
 def npu_gather_pa_kv_cache_functional(
@@ -1453,13 +1443,10 @@ def npu_grouped_matmul(
 ) -> list[Tensor]:
     """Multiply each group of rows by its own expert's weight. The result is a list.
 
-    weight: one [E, K, N] or E of [K, N]. bias, scale and the antiquant lists are stacked or listed
-    likewise.
-    group_list: by group_list_type, 0: cumulative ends; 1: counts; 2: rows of (expert, count), up to the
-    first
+    weight: one [E, K, N] or E of [K, N]. bias, scale and the antiquant lists are stacked or listed likewise.
+    group_list: by group_list_type, 0: cumulative ends; 1: counts; 2: rows of (expert, count), up to the first
         count of 0. Rows after the groups give 0, and groups after the rows are cut off.
-    group_type: -1 pairs x[i] with weight[i]; 0 cuts x [M, K] by rows, or takes an x per expert; 2 cuts K,
-    for
+    group_type: -1 pairs x[i] with weight[i]; 0 cuts x [M, K] by rows, or takes an x per expert; 2 cuts K, for
         the weights' gradient: x [M, K] and weight [K, N] give [groups, M, N].
     split_item: 0 or 1 for a result per group, 2 or 3 for one result.
     output_dtype: by default that of x.
@@ -1471,16 +1458,13 @@ def npu_grouped_matmul(
     W4A8: int8 x, int4 weight, scale [N] or [groups, N]. ((x - 8) @ (weight * scale) + bias) * p
     W4A4: both int4. (x @ (weight * scale)) * p
     Blocks: 8-bit floats, p [M, K/128], scale [K/128, N/128]. As npu_quant_matmul.
-    W8A8: scale [N] or one value. (x @ weight + int32 bias) * scale * p + float bias, and for a 16-bit
-    result
+    W8A8: scale [N] or one value. (x @ weight + int32 bias) * scale * p + float bias, and for a 16-bit result
         then act_type: 1 ReLU, 2 tanh GELU, 4 v * sigmoid(1.702 v), 5 SiLU.
     Floats: x @ weight + bias
 
     An int32 operand holds 8 int4, the first in the lowest nibble, and a float32 weight beside another x
-    holds 8 e2m1. A *_dtype argument says how to read a tensor's bytes, as hifloat8 and FP4 (2 to a byte)
-    need.
-    A weight is packed along N if it has K rows, else along K. A one-byte scale is e8m0, and an int64 one
-    is
+    holds 8 e2m1. A *_dtype argument says how to read a tensor's bytes, as hifloat8 and FP4 (2 to a byte) need.
+    A weight is packed along N if it has K rows, else along K. A one-byte scale is e8m0, and an int64 one is
     packed as by npu_trans_quant_param.
 
     Traps: group_type must be given. There is no derivative: trainers wrap the op in an autograd.Function.
@@ -1491,8 +1475,7 @@ def npu_grouped_matmul(
 
     With a Python list as group_list: group_type 0, with cumulative ends.
 
-    Traps: as the vendor's does, this overload ignores group_type, group_list_type, act_type and
-    per_token_scale.
+    Traps: as the vendor's does, this overload ignores group_type, group_list_type, act_type and per_token_scale.
 
     The portable kernel does not implement: offset, activation_input, activation_quant_scale,
     activation_quant_offset.
@@ -1585,8 +1568,7 @@ def npu_grouped_matmul_swiglu_quant(
     """A grouped W8A8 or W4A8 matmul, SwiGLU, and quantisation to int8. Returns (y, scale, a 0-dim zero).
 
     C [M, N] is the product of npu_grouped_matmul in float32, with weight_scale as scale and x_scale as
-    per_token_scale. silu(left half of C) * right half is quantised row by row, into y [M, N/2] and a
-    float32
+    per_token_scale. silu(left half of C) * right half is quantised row by row, into y [M, N/2] and a float32
     scale [M]. Rows after the groups give 0. A 5-D weight is tiled, [E, N/c, K/16, 16, c].
 
     group_list: cumulative ends.
@@ -1621,16 +1603,14 @@ def npu_grouped_matmul_swiglu_quant_v2(
     """A grouped quantised matmul, SwiGLU, and quantisation. Returns (y, scale).
 
     C [M, N] is the product of npu_grouped_matmul in float32, with weight_scale as scale and x_scale as
-    per_token_scale. silu(left half of C) * right half is quantised row by row, into y [M, N/2] and a
-    float32
+    per_token_scale. silu(left half of C) * right half is quantised row by row, into y [M, N/2] and a float32
     scale [M]. Rows after the groups give 0. A 5-D weight is tiled, [E, N/c, K/16, 16, c].
 
     group_list: cumulative ends, or counts with group_list_type 1.
     weight_assist_matrix: [E, N], W4A8's correction for multiplying x - 8.
     smooth_scale: [E] or [E, N/2], which W4A4 multiplies by before it quantises.
     quant_dtype: FP8 or hifloat8. Any other means int8.
-    quant_mode: 2, with weight_scale_dtype set, is MX. The SwiGLU is rounded to bfloat16, y is FP8 or
-    packed
+    quant_mode: 2, with weight_scale_dtype set, is MX. The SwiGLU is rounded to bfloat16, y is FP8 or packed
         FP4, and scale is float8_e8m0fnu [M, N/128, 2].
 
     Traps: the positional arguments are not in the first version's order. The shapes tell the mode, so
@@ -1714,10 +1694,8 @@ def npu_kv_rmsnorm_rope_cache(
     "PA_BLK_BNSD", "PA_BLK_NZ": index [B * ceil(S / block_size)] holds a slot of each block to fill.
     An int8 cache gets its values times k_rope_scale [R] or c_kv_scale [C].
 
-    Traps: the schema does not show the writes, and the rope cache comes first. A negative index is
-    padding. The
-    NZ modes keep the shape and reorder each block. A v of another width is ignored, as on an NPU. An NPU
-    fills k
+    Traps: the schema does not show the writes, and the rope cache comes first. A negative index is padding. The
+    NZ modes keep the shape and reorder each block. A v of another width is ignored, as on an NPU. An NPU fills k
     and c only with is_output_kv in a "PA" mode; the portable kernel always does.
 
     The portable kernel does not implement: k_rope_offset, c_kv_offset.
@@ -1742,17 +1720,39 @@ def npu_lightning_indexer(
     """Choose the best keys for each query: (indices, scores), each [B, S, 1, sparse_count] or [T, 1, ...].
 
     query: BSND or TND.
-    key: in the query's layout with one head, or PA_BSND, a cache [blocks, block_size, 1, D] with
-    block_table.
+    key: in the query's layout with one head, or PA_BSND, a cache [blocks, block_size, 1, D] with block_table.
     weights: like query without D.
     actual_seq_lengths_query, actual_seq_lengths_key: [B]; cumulative for TND, optional for BSND.
     sparse_mode: 3 is causal from the end; 0 hides nothing.
 
         score[i, j] = sum over h of weights[i, h] * max(0, q[i, h] . k[j])
 
-    Traps: indices count within the sequence and go by falling score, ties by position; the rest are -1,
-    with
-    a score of -inf. Without return_value, scores has shape [0]. The portable kernel has no gradient.
+    Traps: indices count within the sequence and go by falling score, ties by position; the rest are -1, with
+    a score of -inf. Without return_value, scores has shape [0].
+    The scores have a gradient, but not with a cache.
+
+    The portable kernel does not implement: pre_tokens, next_tokens.
+    """
+
+def npu_lightning_indexer_grad(
+    query: Tensor,
+    key: Tensor,
+    dy: Tensor,
+    sparse_indices: Tensor,
+    weights: Tensor,
+    actual_seq_lengths_query: Tensor | None = None,
+    actual_seq_lengths_key: Tensor | None = None,
+    layout: str | None = "BSND",
+    sparse_mode: int | None = 3,
+    pre_tokens: int | None = 9223372036854775807,
+    next_tokens: int | None = 9223372036854775807,
+) -> tuple[Tensor, Tensor, Tensor]:
+    """The gradients of npu_lightning_indexer's scores: (d_query, d_key, d_weights).
+
+    sparse_indices, dy: the forward's indices, and the gradient of its scores.
+    layout: BSND or TND, for query and key alike.
+
+    Traps: the wheel does not document this op, so the portable kernel is the forward's exact derivative.
 
     The portable kernel does not implement: pre_tokens, next_tokens.
     """
@@ -1787,8 +1787,7 @@ def npu_mla_prolog_v2(
     Returns (query, query_rope, kv_cache, kr_cache, dequant_scale_q_nope).
 
     Traps: the schema does not show that the caches are written. In the per-tensor mode quant_scale_ckv is
-    [1, C], and only its first element counts. In the others the last result is [1]: unwritten on an NPU, 0
-    here.
+    [1, C], and only its first element counts. In the others the last result is [1]: unwritten on an NPU, 0 here.
     """
 
 def npu_mla_prolog_v3(
@@ -1834,11 +1833,9 @@ def npu_mla_prolog_v3(
 ) -> tuple[Tensor, Tensor, Tensor, Tensor, Tensor]:
     """Everything before MLA's attention: project the queries, and project and cache the keys.
 
-    Returns (query, query_rope, dequant_scale_q_nope, query_norm, dequant_scale_q_norm). An unused one is
-    [0].
+    Returns (query, query_rope, dequant_scale_q_nope, query_norm, dequant_scale_q_norm). An unused one is [0].
 
-    token_x: [T, He] or [B, S, He]. The tables [..., R], cache_index and the results follow its leading
-    sizes.
+    token_x: [T, He] or [B, S, He]. The tables [..., R], cache_index and the results follow its leading sizes.
     weight_dq [He, Cq], weight_uq_qr [Cq, N * (D + R)], weight_uk [N, D, C], weight_dkv_kr [He, C + R].
     kv_cache, kr_cache: [blocks, block_size, 1, C or R]; cache_mode "PA_NZ" reorders each block.
 
@@ -1849,22 +1846,18 @@ def npu_mla_prolog_v3(
 
     weight_quant_mode 1: weight_uq_qr is int8, and cq * smooth_scales_cq is quantised for each token.
         2: so are token_x, weight_dq and weight_dkv_kr. Each int8 input has its dequant_scale_*.
-    kv_cache_quant_mode 2 (weight mode 1): both caches are int8, and get their values times
-    quant_scale_ck*.
-        1 (weight mode 2, query_quant_mode 1): kv_cache is int8, with one scale z = quant_scale_ckv. query
-        is int8
+    kv_cache_quant_mode 2 (weight mode 1): both caches are int8, and get their values times quant_scale_ck*.
+        1 (weight mode 2, query_quant_mode 1): kv_cache is int8, with one scale z = quant_scale_ckv. query is int8
         with dequant_scale_q_nope [T, N, 1], and query_rope is multiplied by z / dequant_scale_q_nope.
-        3 (weight mode 1 or 2, both *_repo_mode 1): a row of kv_cache holds int8 tiles of tile_size,
-        clipped at
+        3 (weight mode 1 or 2, both *_repo_mode 1): a row of kv_cache holds int8 tiles of tile_size, clipped at
         k_nope_clip_alpha times their peak, then the rope part as bfloat16, then each tile's float32 scale.
         kr_cache is untouched. tile_size matters only here.
 
-    Traps: sin comes before cos. A negative slot is not cached, but its token gets a query. The portable
-    kernel
+    Traps: sin comes before cos. A negative slot is not cached, but its token gets a query. The portable kernel
     refuses the 950's weight modes 3 to 5, and cache modes other than "PA_BSND" and "PA_NZ".
 
-    The portable kernel does not implement: actual_seq_len, token_x_dtype, weight_dq_dtype,
-    weight_uq_qr_dtype, weight_dkv_kr_dtype, kv_cache_dtype.
+    The portable kernel does not implement: actual_seq_len, token_x_dtype, weight_dq_dtype, weight_uq_qr_dtype,
+    weight_dkv_kr_dtype, kv_cache_dtype.
     """
 
 def npu_mla_prolog_v3_functional(
@@ -1910,8 +1903,73 @@ def npu_mla_prolog_v3_functional(
 ) -> tuple[Tensor, Tensor, Tensor, Tensor, Tensor, Tensor, Tensor]:
     """npu_mla_prolog_v3 without writes: its results, and then an updated clone of kv_cache and of kr_cache.
 
-    The portable kernel does not implement: actual_seq_len, token_x_dtype, weight_dq_dtype,
-    weight_uq_qr_dtype, weight_dkv_kr_dtype, kv_cache_dtype.
+    The portable kernel does not implement: actual_seq_len, token_x_dtype, weight_dq_dtype, weight_uq_qr_dtype,
+    weight_dkv_kr_dtype, kv_cache_dtype.
+    """
+
+def npu_mm_all_reduce_base(
+    x1: Tensor,
+    x2: Tensor,
+    hcom: str,
+    *,
+    reduce_op: str = "sum",
+    bias: Tensor | None = None,
+    antiquant_scale: Tensor | None = None,
+    antiquant_offset: Tensor | None = None,
+    x3: Tensor | None = None,
+    dequant_scale: Tensor | None = None,
+    pertoken_scale: Tensor | None = None,
+    comm_quant_scale_1: Tensor | None = None,
+    comm_quant_scale_2: Tensor | None = None,
+    antiquant_group_size: int = 0,
+    comm_turn: int = 0,
+    group_sizes: Sequence[int] | None = None,
+    y_dtype: int | None = None,
+    x1_dtype: int | None = None,
+    x2_dtype: int | None = None,
+    dequant_scale_dtype: int | None = None,
+    pertoken_scale_dtype: int | None = None,
+    comm_quant_mode: int = 0,
+    comm_mode: str | None = None,
+) -> Tensor:
+    """Sum x1 @ x2 + bias + x3 over the ranks of the group hcom.
+
+    x1 is [M, K] or [B, S, K], x2 [K, N] and bias [N]. x3 is shaped like the result.
+    The group is named by what get_hccl_comm_name gives, or by its group_name. It has W ranks, which all
+    call together.
+
+    Traps: bias and x3 are added before the sum, so once for each rank.
+    The sum is made in float32, where an NPU rounds each rank's part first. comm_mode changes nothing.
+
+    The portable kernel does not implement: reduce_op, antiquant_scale, antiquant_offset, dequant_scale,
+    pertoken_scale, comm_quant_scale_1, comm_quant_scale_2, antiquant_group_size, comm_turn, group_sizes, y_dtype,
+    x1_dtype, x2_dtype, dequant_scale_dtype, pertoken_scale_dtype, comm_quant_mode.
+    """
+
+def npu_mm_reduce_scatter_base(
+    input: Tensor,
+    x2: Tensor,
+    hcom: str,
+    world_size: int,
+    *,
+    reduce_op: str = "sum",
+    bias: Tensor | None = None,
+    x1_scale: Tensor | None = None,
+    x2_scale: Tensor | None = None,
+    comm_turn: int = 0,
+    output_dtype: torch.dtype | None = None,
+    comm_mode: str | None = None,
+) -> Tensor:
+    """Sum input @ x2 + bias over the ranks of the group hcom, and give each rank its M / W rows.
+
+    input is [M, K], x2 [K, N] and bias [N].
+    The group is named by what get_hccl_comm_name gives, or by its group_name. It has W ranks, which all
+    call together.
+
+    Traps: bias is added before the sum, so once for each rank.
+    The sum is made in float32, where an NPU rounds each rank's part first. comm_mode changes nothing.
+
+    The portable kernel does not implement: reduce_op, x1_scale, x2_scale, comm_turn, output_dtype.
     """
 
 def npu_moe_compute_expert_tokens(
@@ -1919,6 +1977,110 @@ def npu_moe_compute_expert_tokens(
     num_expert: int,
 ) -> Tensor:
     """The running total of rows for each expert, from sorted ids. Ids of num_expert or more count nowhere."""
+
+def npu_moe_distribute_combine_v2(
+    expand_x: Tensor,
+    expert_ids: Tensor,
+    assist_info_for_combine: Tensor,
+    ep_send_counts: Tensor,
+    expert_scales: Tensor,
+    group_ep: str,
+    ep_world_size: int,
+    ep_rank_id: int,
+    moe_expert_num: int,
+    *,
+    tp_send_counts: Tensor | None = None,
+    x_active_mask: Tensor | None = None,
+    expand_scales: Tensor | None = None,
+    shared_expert_x: Tensor | None = None,
+    elastic_info: Tensor | None = None,
+    ori_x: Tensor | None = None,
+    const_expert_alpha_1: Tensor | None = None,
+    const_expert_alpha_2: Tensor | None = None,
+    const_expert_v: Tensor | None = None,
+    performance_info: Tensor | None = None,
+    group_tp: str = "",
+    tp_world_size: int = 0,
+    tp_rank_id: int = 0,
+    expert_shard_type: int = 0,
+    shared_expert_num: int = 1,
+    shared_expert_rank_num: int = 0,
+    global_bs: int = 0,
+    comm_quant_mode: int = 0,
+    comm_alg: str = "",
+    zero_expert_num: int = 0,
+    copy_expert_num: int = 0,
+    const_expert_num: int = 0,
+) -> Tensor:
+    """Send the experts' rows back, and sum each token's, weighted by the float32 expert_scales [T, K].
+
+    expand_x has the rows in the order of npu_moe_distribute_dispatch_v2. assist_info_for_combine and
+    ep_send_counts are that op's third and fifth results. Give both ops the same group, ids, mask and global_bs.
+
+    Traps: a masked token's row is unwritten on an NPU, and 0 here. comm_quant_mode compresses rows in transit
+    only on an NPU. tp_send_counts and expand_scales are not read.
+    tp_world_size must be 0 or 1, and group_tp and tp_rank_id then change nothing. Nor does comm_alg.
+    An NPU adds waiting times to performance_info; the portable kernel leaves it alone.
+
+    The portable kernel does not implement: elastic_info, expert_shard_type, shared_expert_rank_num, zero_expert_num,
+    copy_expert_num, const_expert_num, shared_expert_x, ori_x, const_expert_alpha_1, const_expert_alpha_2,
+    const_expert_v.
+    """
+
+def npu_moe_distribute_dispatch_v2(
+    x: Tensor,
+    expert_ids: Tensor,
+    group_ep: str,
+    ep_world_size: int,
+    ep_rank_id: int,
+    moe_expert_num: int,
+    *,
+    scales: Tensor | None = None,
+    x_active_mask: Tensor | None = None,
+    expert_scales: Tensor | None = None,
+    elastic_info: Tensor | None = None,
+    performance_info: Tensor | None = None,
+    group_tp: str = "",
+    tp_world_size: int = 0,
+    tp_rank_id: int = 0,
+    expert_shard_type: int = 0,
+    shared_expert_num: int = 1,
+    shared_expert_rank_num: int = 0,
+    quant_mode: int = 0,
+    global_bs: int = 0,
+    expert_token_nums_type: int = 1,
+    comm_alg: str = "",
+    zero_expert_num: int = 0,
+    copy_expert_num: int = 0,
+    const_expert_num: int = 0,
+    y_dtype: int | None = None,
+    x_dtype: int | None = None,
+    scales_dtype: int | None = None,
+) -> tuple[Tensor, Tensor, Tensor, Tensor, Tensor, Tensor, Tensor]:
+    """Send each token to the ranks that own its experts.
+
+    Returns (expand_x, dynamic_scales, assist_info_for_combine, expert_token_nums, ep_recv_counts,
+    tp_recv_counts, expand_scales).
+
+    The group is named by what get_hccl_comm_name gives, or by its group_name. It has W ranks, which all
+    call together. Rank c owns the L = moe_expert_num / W experts from c * L on.
+
+    x: [T, H]. expert_ids and the float32 expert_scales: [T, K].
+    x_active_mask: bools [T] or [T, K]. False turns a route off, whatever its id.
+    global_bs: W times the largest T. It may be 0 if all ranks have the same T.
+    quant_mode: 2 gives int8 rows and their scales, after multiplying by scales [moe_expert_num, H] if given.
+        4, with a y_dtype of float8_e4m3fn, gives MX rows and uint8 scales.
+    expand_x: [global_bs * min(L, K), H]. Its rows are sorted by local expert, source rank and token.
+    expert_token_nums: int64 [L], the rows of each expert; running totals with expert_token_nums_type=0.
+
+    Traps: rows that nobody sent are unwritten on an NPU, and 0 here. The third and the last three results
+    are only for npu_moe_distribute_combine_v2, and do not hold what an NPU's do.
+    tp_world_size must be 0 or 1, and group_tp and tp_rank_id then change nothing. Nor does comm_alg.
+    An NPU adds waiting times to performance_info; the portable kernel leaves it alone.
+
+    The portable kernel does not implement: elastic_info, expert_shard_type, shared_expert_rank_num, zero_expert_num,
+    copy_expert_num, const_expert_num, x_dtype, scales_dtype.
+    """
 
 def npu_moe_finalize_routing(
     expanded_permuted_rows: Tensor,
@@ -1933,8 +2095,7 @@ def npu_moe_finalize_routing(
 ) -> Tensor:
     """Sum each token's rows, weighted, with a bias for each expert and two residuals.
 
-    T tokens of width H each pick K of E experts. A route is one pick; by token it is number t * K + j, and
-    by
+    T tokens of width H each pick K of E experts. A route is one pick; by token it is number t * K + j, and by
     slot j * T + t. Rows are the routes sorted stably by expert, and place gives each route's row.
 
         out[t] = skip1[t] + skip2[t] + sum over j of scales[t, j] * (rows[place(t, j)] + bias[ids[t, j]])
@@ -1970,8 +2131,7 @@ def npu_moe_gating_top_k(
         maximum, or with group_select_mode=1 the sum of its two largest.
     input_ids, tid2eid: [T] and [vocabulary, k]. They replace the choice: ids = tid2eid[input_ids].
 
-    weights = norm[ids] * routed_scaling_factor. For the sigmoid, or with renorm=1, norm[ids] is first
-    divided by
+    weights = norm[ids] * routed_scaling_factor. For the sigmoid, or with renorm=1, norm[ids] is first divided by
     its sum plus eps.
 
     Traps: an NPU fills norm only with out_flag; the portable kernel always does. Only x has a gradient.
@@ -2014,8 +2174,7 @@ def npu_moe_gating_top_k_softmax_v2(
 
     renorm: 1 takes the k largest of x first, and then the softmax of those alone.
 
-    Traps: the third result is the float32 softmax only with output_softmax and without renorm; else it is
-    empty.
+    Traps: the third result is the float32 softmax only with output_softmax and without renorm; else it is empty.
     """
 
 def npu_moe_init_routing(
@@ -2026,8 +2185,7 @@ def npu_moe_init_routing(
 ) -> tuple[Tensor, Tensor, Tensor]:
     """Copy each token to its experts' rows. Returns (rows, place by slot, the sorted ids).
 
-    T tokens of width H each pick K of E experts. A route is one pick; by token it is number t * K + j, and
-    by
+    T tokens of width H each pick K of E experts. A route is one pick; by token it is number t * K + j, and by
     slot j * T + t. Rows are the routes sorted stably by expert, and place gives each route's row.
 
     x: floats [T, H]. row_idx, expert_idx: [T, K], as npu_moe_gating_top_k_softmax returns them.
@@ -2054,31 +2212,23 @@ def npu_moe_init_routing_v2(
 ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
     """Copy each token to its experts' rows, quantised if asked. Returns (rows, indices, counts, row scales).
 
-    T tokens of width H each pick K of E experts. A route is one pick; by token it is number t * K + j, and
-    by
+    T tokens of width H each pick K of E experts. A route is one pick; by token it is number t * K + j, and by
     slot j * T + t. Rows are the routes sorted stably by expert, and place gives each route's row.
 
     x: [T, H]. expert_idx: [T, K]. x_dtype only labels the bytes of x.
-    active_expert_range: [start, end], by default all expert_num. Other routes are dropped, and zero rows
-    follow
+    active_expert_range: [start, end], by default all expert_num. Other routes are dropped, and zero rows follow
         the kept ones.
     active_num: if positive, the most rows to return.
-    row_idx_type: 0 makes indices the place by token, with -1 for a dropped route; 1 gives each row's
-    route.
-    expert_tokens_num_type: counts is a running total (0), a count for each expert (1), or pairs of id and
-    count
+    row_idx_type: 0 makes indices the place by token, with -1 for a dropped route; 1 gives each row's route.
+    expert_tokens_num_type: counts is a running total (0), a count for each expert (1), or pairs of id and count
         for the experts that have rows (2).
-    drop_pad_mode: 1 gives each expert exactly expert_capacity rows, [E, C, H]; active_num then has no
-    effect.
+    drop_pad_mode: 1 gives each expert exactly expert_capacity rows, [E, C, H]; active_num then has no effect.
         The counts are those before dropping.
-    quant_mode: -1 moves rows, and scale with them. 0 is int8 by one scale and offset. 1 and 13 are int8
-    and
-        packed int4 by each row's peak, after smoothing by scale [1, H] or [experts, H]. 2, 3, 16 and 17
-        are
+    quant_mode: -1 moves rows, and scale with them. 0 is int8 by one scale and offset. 1 and 13 are int8 and
+        packed int4 by each row's peak, after smoothing by scale [1, H] or [experts, H]. 2, 3, 16 and 17 are
         MXFP8, and 9 is MXFP4; these do not use scale.
 
-    Traps: an NPU fills counts only with expert_tokens_num_flag; the portable kernel always does. A 310P
-    always
+    Traps: an NPU fills counts only with expert_tokens_num_flag; the portable kernel always does. A 310P always
     gives an int32 running total, which the portable kernel does not imitate.
     """
 
@@ -2107,8 +2257,7 @@ def npu_moe_token_permute(
 ) -> tuple[Tensor, Tensor]:
     """Copy each token to its experts' rows, differentiably. Returns (rows, place by token).
 
-    T tokens of width H each pick K of E experts. A route is one pick; by token it is number t * K + j, and
-    by
+    T tokens of width H each pick K of E experts. A route is one pick; by token it is number t * K + j, and by
     slot j * T + t. Rows are the routes sorted stably by expert, and place gives each route's row.
 
     tokens: [T, H]. indices: the experts' ids, [T, K] or [T].
@@ -2153,8 +2302,7 @@ def npu_moe_token_unpermute(
 ) -> Tensor:
     """Undo npu_moe_token_permute, and sum each token's rows weighted by probs [T, K].
 
-    Traps: without probs nothing is summed. A route is skipped, not multiplied, if its prob is 0 or its
-    index is
+    Traps: without probs nothing is summed. A route is skipped, not multiplied, if its prob is 0 or its index is
     outside the rows. As with the vendor, restore_shape has no effect.
 
     The portable kernel does not implement: padded_mode.
@@ -2239,8 +2387,7 @@ def npu_prompt_flash_attention(
     input_layout: BSH, BSND, BNSD, BNSD_BSND or TND. Only in TND may values differ from keys in size.
     sparse_mode: 0 to 4; 10 to 14 mean the same.
 
-    Traps: next_tokens defaults to 0, so a mask in mode 0 is causal as well; without a mask nothing is
-    causal.
+    Traps: next_tokens defaults to 0, so a mask in mode 0 is causal as well; without a mask nothing is causal.
     padding_mask is unused, as on the device.
     """
 
@@ -2262,8 +2409,7 @@ def npu_quant_matmul(
 ) -> Tensor:
     """Multiply quantised x1 [..., M, K] by quantised x2 [..., K, N], and scale the product.
 
-    scale belongs to x2, and pertoken_scale (p) to x1. bias is [N] or [..., 1, N]. The first mode that
-    fits:
+    scale belongs to x2, and pertoken_scale (p) to x1. bias is [N] or [..., 1, N]. The first mode that fits:
 
     MX: e8m0 scale [..., K/64, N, 2] and p [..., M, K/64, 2], or unpaired [K/32, N] and [M, K/32].
         (x1 * p) @ (x2 * scale) + bias
@@ -2277,16 +2423,12 @@ def npu_quant_matmul(
         (x1 @ x2 + int32 bias) * scale * p + float bias
 
     An int32 operand holds 8 int4, the first in the lowest nibble, and a float32 weight beside another x
-    holds 8 e2m1. A *_dtype argument says how to read a tensor's bytes, as hifloat8 and FP4 (2 to a byte)
-    need.
-    A weight is packed along N if it has K rows, else along K. A one-byte scale is e8m0, and an int64 one
-    is
+    holds 8 e2m1. A *_dtype argument says how to read a tensor's bytes, as hifloat8 and FP4 (2 to a byte) need.
+    A weight is packed along N if it has K rows, else along K. A one-byte scale is e8m0, and an int64 one is
     packed as by npu_trans_quant_param.
 
-    Traps: the result is int8 by default, and only then does a channel's offset count. An int32 result
-    ignores
-    scale. A float32 scale without p is packed first and loses 13 bits, unless integers give bfloat16. With
-    a
+    Traps: the result is int8 by default, and only then does a channel's offset count. An int32 result ignores
+    scale. A float32 scale without p is packed first and loses 13 bits, unless integers give bfloat16. With a
     packed scale only the offset inside it counts, and a float bias is added before scaling.
 
     The portable kernel does not implement: y_scale.
@@ -2349,10 +2491,8 @@ def npu_recurrent_gated_delta_rule(
 ) -> Tensor:
     """The gated delta rule for decoding. It returns out, and writes state [slots, Nv, Dv, Dk].
 
-    After each token t, S goes to slot ssm_state_indices[t], unless that is negative. A sequence starts
-    from the
-    slot of its token number num_accepted_tokens[b] - 1, by default its first; from zeros if that is
-    negative.
+    After each token t, S goes to slot ssm_state_indices[t], unless that is negative. A sequence starts from the
+    slot of its token number num_accepted_tokens[b] - 1, by default its first; from zeros if that is negative.
     gk [T, Nv, Dk] adds to g for each column of S.
 
     query, key: [T, Nk, Dk]. value: [T, Nv, Dv]. beta, g: [T, Nv]. actual_seq_lengths [B] holds lengths.
@@ -2415,14 +2555,12 @@ def npu_rotary_mul(
     """Rotary embedding over the last dimension, of width D.
 
     r1 (cosines) and r2 (sines) broadcast to input. turn maps each pair (u, v) to (-v, u). The pairs are
-    (i, i + D/2) in rotary_mode "half", and (2i, 2i + 1) in "interleave". rotate [D, D] replaces
-    turn(input) by
+    (i, i + D/2) in rotary_mode "half", and (2i, 2i + 1) in "interleave". rotate [D, D] replaces turn(input) by
     input @ rotate.
 
         y = input * r1 + turn(input) * r2
 
-    Traps: r1 and r2 are first rounded to the dtype of input. An NPU's backward ignores rotate and is then
-    wrong;
+    Traps: r1 and r2 are first rounded to the dtype of input. An NPU's backward ignores rotate and is then wrong;
     the portable one is right. The portable kernel refuses the 950's modes "quarter" and "interleave-half".
     """
 
@@ -2471,8 +2609,7 @@ def npu_scatter_pa_cache(
     seq_lens: Tensor | None = None,
     key_cache: Tensor,
 ) -> Tensor:
-    """Copy key [T, H, D] to the slots slot_mapping [T] of key_cache [blocks, block_size, H, D], and return
-    that.
+    """Copy key [T, H, D] to the slots slot_mapping [T] of key_cache [blocks, block_size, H, D], and return that.
 
     A negative slot is padding.
 
@@ -2513,8 +2650,7 @@ def npu_scatter_pa_kv_cache_functional(
     seq_lens: Tensor | None = None,
     cache_mode: str | None = "PA_NZ",
 ) -> tuple[Tensor, Tensor]:
-    """npu_scatter_pa_kv_cache without writes: its results, and then an updated clone of key_cache and of
-    value_cache.
+    """npu_scatter_pa_kv_cache without writes: its results, and then an updated clone of key_cache and of value_cache.
 
     The portable kernel does not implement: compress_lens, compress_seq_offsets, seq_lens.
     """
@@ -2568,10 +2704,42 @@ def npu_sparse_flash_attention(
 
         output = softmax(scale_value * (q @ k.T + q_rope @ k_rope.T)) @ v
 
-    Traps: attention_mode must be 2, which is not its default. The first -1 ends a list, and a key listed
-    twice
+    Traps: attention_mode must be 2, which is not its default. The first -1 ends a list, and a key listed twice
     counts twice. The statistics are [B, 1, S, N] or [1, T, N] with return_softmax_lse, and otherwise [0].
-    The portable kernel has no gradient.
+    A backward needs return_softmax_lse and no cache, and sinks have no gradient.
+
+    The portable kernel does not implement: pre_tokens, next_tokens.
+    """
+
+def npu_sparse_flash_attention_grad(
+    query: Tensor,
+    key: Tensor,
+    value: Tensor | None,
+    sparse_indices: Tensor,
+    d_out: Tensor,
+    out: Tensor,
+    softmax_max: Tensor,
+    softmax_sum: Tensor,
+    scale_value: float,
+    sparse_block_size: int,
+    query_rope: Tensor | None = None,
+    key_rope: Tensor | None = None,
+    actual_seq_qlen: Tensor | None = None,
+    actual_seq_kvlen: Tensor | None = None,
+    layout: str | None = "BSND",
+    sparse_mode: int | None = 3,
+    pre_tokens: int | None = 9223372036854775807,
+    next_tokens: int | None = 9223372036854775807,
+    attention_mode: int | None = 0,
+) -> tuple[Tensor, Tensor, Tensor, Tensor, Tensor]:
+    """The gradients of npu_sparse_flash_attention: (d_query, d_key, d_value, d_query_rope, d_key_rope).
+
+    out, softmax_max, softmax_sum: the forward's results, which are not recomputed.
+    layout: BSND or TND, for query and key alike.
+    attention_mode: 0 or 2, with the same result. The rope parts are required.
+
+    Traps: the wheel does not document this op, so the portable kernel is the forward's exact derivative.
+    Without value, its gradient is added to d_key and d_value has shape [0].
 
     The portable kernel does not implement: pre_tokens, next_tokens.
     """
@@ -2610,8 +2778,7 @@ def npu_trans_quant_param(
 ) -> Tensor:
     """Pack a float32 scale and offset into the int64 scale that the quantised matmuls take.
 
-    Bits 13 to 31 are the scale's, bits 37 to 45 the offset, rounded and clamped to -256..255. Bit 46 is
-    set.
+    Bits 13 to 31 are the scale's, bits 37 to 45 the offset, rounded and clamped to -256..255. Bit 46 is set.
 
     round_mode: 0 cuts the scale's last 13 bits, and 1 rounds them off.
     """
@@ -2655,15 +2822,12 @@ def npu_weight_quant_batchmatmul(
     x @ ((weight + antiquant_offset) * antiquant_scale) + bias
 
     weight: int8, int4, FP8, hifloat8 or FP4. It is rounded to the dtype of x once it is scaled.
-    antiquant_scale, antiquant_offset: one element, N, or [K / antiquant_group_size, N]; e8m0 [K/32, N] for
-    FP4.
+    antiquant_scale, antiquant_offset: one element, N, or [K / antiquant_group_size, N]; e8m0 [K/32, N] for FP4.
     quant_scale, quant_offset: one element or N. They make the result int8.
 
     An int32 operand holds 8 int4, the first in the lowest nibble, and a float32 weight beside another x
-    holds 8 e2m1. A *_dtype argument says how to read a tensor's bytes, as hifloat8 and FP4 (2 to a byte)
-    need.
-    A weight is packed along N if it has K rows, else along K. A one-byte scale is e8m0, and an int64 one
-    is
+    holds 8 e2m1. A *_dtype argument says how to read a tensor's bytes, as hifloat8 and FP4 (2 to a byte) need.
+    A weight is packed along N if it has K rows, else along K. A one-byte scale is e8m0, and an int64 one is
     packed as by npu_trans_quant_param.
 
     Traps: antiquant_offset is added. Beside a packed quant_scale only the offset inside it counts.
@@ -2681,8 +2845,7 @@ def scatter_update(
     indices [U] holds the start for batch i, and indices [U, 2] holds (batch, start). updates has the shape
     of input, except in dimension 0 and in axis. It writes a clone.
 
-    Traps: this is not torch's scatter. An NPU does not check the range of indices; the portable kernel
-    does.
+    Traps: this is not torch's scatter. An NPU does not check the range of indices; the portable kernel does.
     """
 
 def scatter_update_(
@@ -2696,6 +2859,5 @@ def scatter_update_(
     indices [U] holds the start for batch i, and indices [U, 2] holds (batch, start). updates has the shape
     of input, except in dimension 0 and in axis. It returns input.
 
-    Traps: this is not torch's scatter. An NPU does not check the range of indices; the portable kernel
-    does.
+    Traps: this is not torch's scatter. An NPU does not check the range of indices; the portable kernel does.
     """

@@ -246,6 +246,7 @@ family.op(
     **_UNPADDED,
 )
 _UNPERMUTE = "Tensor sorted_indices, Tensor? probs=None, bool padded_mode=False, int[]? restore_shape=None"
+_fields: dict[str, Any]
 for _name, _results, _kernel, _note, _fields in (
     ("npu_moe_token_unpermute", "Tensor", "unpermute", "", {}),
     (

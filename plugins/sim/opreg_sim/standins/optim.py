@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.optim.optimizer import ParamsT, required  # type: ignore[attr-defined]
+from torch.optim.optimizer import ParamsT, required
 
 __all__ = [
     "NpuFusedAdadelta",

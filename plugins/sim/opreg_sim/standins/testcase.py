@@ -69,7 +69,7 @@ class TestCase(unittest.TestCase):
         ):
             self._differ(f"result error: {miss}", message)
 
-    def assertEqual(  # type: ignore[override]
+    def assertEqual(
         self,
         x: Any,
         y: Any,
