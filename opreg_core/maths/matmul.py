@@ -48,10 +48,12 @@ def matmul_into(a: Tensor, b: Tensor, out: Tensor) -> None:
         if dtype is torch.float32
         else _native_wins(a, b, 4 if dtype is torch.bfloat16 else 2)
     )
-    if direct and a.dtype is dtype is b.dtype:
-        torch.mm(a, b, out=out)
-    else:
+    if not (direct and a.dtype is dtype is b.dtype):
         out.copy_(widened_matmul(a, b, dtype))
+    elif dtype is torch.float32 and _suits_transposing(a, b):
+        out.copy_(torch.mm(b.t(), a.t().contiguous()).t())
+    else:
+        torch.mm(a, b, out=out)
 
 
 def int8_matmul(a: Tensor, b: Tensor, dtype: torch.dtype = torch.int32) -> Tensor:
@@ -101,6 +103,11 @@ def _float32_matmul(a: Tensor, b: Tensor) -> Tensor:
     if _suits_blocks(a, b):
         return _matmul_by_blocks(a, b, a.new_empty(a.shape[0], b.shape[1]))
     return torch.mm(a, b)
+
+
+def _suits_transposing(a: Tensor, b: Tensor) -> bool:
+    """For a few dozen rows, the BLAS is quicker with a large `Linear` weight as its left operand."""
+    return 8 <= a.shape[0] <= 64 and b.numel() >= _WORTH_THREADS and b.is_cpu and b.stride(0) == 1
 
 
 def _suits_blocks(a: Tensor, b: Tensor) -> bool:

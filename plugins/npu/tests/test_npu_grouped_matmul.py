@@ -274,3 +274,13 @@ def test_bad_groups_add_nothing():
     with pytest.raises(ArgumentError, match="group_list"):
         npu.npu_grouped_matmul_add_(total, X, X, torch.tensor([2, 3, 4, 8]))
     assert not total.any()
+
+
+def test_large_transposed_float32_experts_with_few_and_many_rows():
+    generator, counts = torch.Generator().manual_seed(0), [7, 8, 20, 64, 65]
+    x = torch.randn(512, sum(counts), generator=generator).t()
+    weight = torch.randn(5, 520, 512, generator=generator).mT / 32
+    options = {"group_list": torch.tensor(counts), "split_item": 2, "group_type": 0, "group_list_type": 1}
+    (got,) = torch.ops.npu.npu_grouped_matmul([x], [weight], **options)
+    exact = [rows.double() @ one.double() for rows, one in zip(x.split(counts), weight, strict=True)]
+    torch.testing.assert_close(got, torch.cat(exact).float())
