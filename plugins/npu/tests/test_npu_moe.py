@@ -59,6 +59,15 @@ def test_the_lower_id_wins_a_tie_anywhere_in_a_row(norm_type):
         assert ids.tolist() == [list(range(37))]
 
 
+def test_softmax_gating_compiles_once_for_any_number_of_tokens():
+    gate = torch.compile(
+        lambda x: torch.ops.npu.npu_moe_gating_top_k_softmax(x, None, 2), backend="aot_eager", dynamic=True
+    )
+    gate(torch.ones(5, 9))
+    with torch.compiler.set_stance("fail_on_recompile"):
+        assert gate(torch.ones(3, 9))[2].tolist() == [[0, 3], [1, 4], [2, 5]]
+
+
 def test_renormalised_gating_is_the_softmax_of_the_chosen():
     x = Draws().normal(5, 8, dtype=F32).requires_grad_()
     weights, ids, _ = npu.npu_moe_gating_top_k(x, 3, group_select_mode=1, renorm=1)

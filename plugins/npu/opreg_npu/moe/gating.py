@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 import torch
@@ -41,7 +42,7 @@ def _softmax_choice(
 
 def softmax_top_k(x: Tensor, finished: Tensor | None, k: int) -> tuple[Tensor, Tensor, Tensor]:
     weights, ids, _ = _softmax_choice(x, finished, k, renorm=False)
-    tokens = x.shape[:-1].numel()
+    tokens = math.prod(x.shape[:-1])
     token, slot = (torch.arange(size, dtype=torch.int32, device=x.device) for size in (tokens, k))
     return weights, ids, (slot * tokens + token.unsqueeze(1)).view(ids.shape)
 
