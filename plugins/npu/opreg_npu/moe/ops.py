@@ -246,8 +246,7 @@ family.op(
     **_UNPADDED,
 )
 _UNPERMUTE = "Tensor sorted_indices, Tensor? probs=None, bool padded_mode=False, int[]? restore_shape=None"
-_fields: dict[str, Any]
-for _name, _results, _kernel, _note, _fields in (
+_FORMS: tuple[tuple[str, str, str, str, dict[str, Any]], ...] = (
     ("npu_moe_token_unpermute", "Tensor", "unpermute", "", {}),
     (
         "_npu_moe_token_unpermute",
@@ -256,7 +255,8 @@ for _name, _results, _kernel, _note, _fields in (
         " The second result is permuted_tokens itself.",
         {"returns": (None, "permuted_tokens"), "non_differentiable": (1,)},
     ),
-):
+)
+for _name, _results, _kernel, _note, _fields in _FORMS:
     family.op(
         f"{_name}(Tensor permuted_tokens, {_UNPERMUTE}) -> {_results}",
         f".permutation:{_kernel}",
