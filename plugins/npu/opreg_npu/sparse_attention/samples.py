@@ -39,8 +39,8 @@ def indexer() -> Iterator[Sample]:
         rtol=_HALF,
         atol=_HALF,
     )
-    args = tuple(one.requires_grad_() for one in _indexed(draw, torch.float32))
-    yield Sample(args, {"sparse_count": 4, "return_value": True}, name="differentiated")
+    leaves = tuple(one.requires_grad_() for one in _indexed(draw, torch.float32))
+    yield Sample(leaves, {"sparse_count": 4, "return_value": True}, name="differentiated")
 
 
 def attention() -> Iterator[Sample]:
