@@ -58,6 +58,24 @@ docs: install
 dist: install
 	$(PIP) wheel --no-deps --no-build-isolation --wheel-dir dist . $(addprefix ./,$(PLUGINS))
 
+# The training stacks have an environment of their own, which CI does not build.
+.PHONY: test-training test-ecosystem
+TRAINING := tests/ecosystem/training
+TRAINING_PIP := .venv-ecosystem/bin/python -m pip --quiet --disable-pip-version-check install --no-warn-conflicts
+
+test-ecosystem: test-training
+
+test-training: .venv-ecosystem/installed
+	OMP_NUM_THREADS=1 .venv-ecosystem/bin/python -m pytest -q -ra $(TRAINING) $(ARGS)
+
+.venv-ecosystem/installed: $(wildcard $(TRAINING)/*.txt) constraints.txt pyproject.toml $(PLUGINS:=/pyproject.toml)
+	$(PYTHON) -m venv $(@D)
+	$(TRAINING_PIP) torch==$(PINNED)
+	$(TRAINING_PIP) torch==$(PINNED) -r $(TRAINING)/requirements.txt
+	$(TRAINING_PIP) --no-deps torch==$(PINNED) -r $(TRAINING)/frameworks.txt
+	$(TRAINING_PIP) --no-build-isolation torch==$(PINNED) -e . $(addprefix -e ,$(PLUGINS))
+	touch $@
+
 install: $(VENV)/installed
 
 # torch goes first and alone, so that no other requirement gets to choose its version.
