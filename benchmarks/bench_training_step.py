@@ -1,0 +1,42 @@
+"""A training step of SmolLM2-135M on the simulated npu, against the same step on the CPU."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+
+import torch
+from harness import Figure, time_ratio
+from torch import Tensor
+from transformers import AutoModelForCausalLM
+
+import opreg_sim
+
+MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+
+
+def training_step(tokens: Tensor, losses: list[float]) -> Callable[[], None]:
+    """Forward, backward and AdamW on the tokens' device, with every default left alone."""
+    model = AutoModelForCausalLM.from_pretrained(MODEL, dtype=torch.float32).to(tokens.device).train()
+    optimizer = torch.optim.AdamW(model.parameters(), lr=1e-5)
+
+    def step() -> None:
+        loss = model(tokens, labels=tokens, use_cache=False).loss
+        loss.backward()
+        optimizer.step()
+        optimizer.zero_grad()
+        losses.append(loss.item())
+
+    return step
+
+
+def measure() -> Iterator[Figure]:
+    opreg_sim.enable()
+    torch.manual_seed(0)
+    tokens = torch.randint(49152, (2, 128))
+    our_losses: list[float] = []
+    peer_losses: list[float] = []
+    ours, peer = training_step(tokens.to("npu"), our_losses), training_step(tokens, peer_losses)
+    name = "simulator: training step of SmolLM2-135M, 2 × 128 tokens"
+    figure = time_ratio(name, ours, peer, at_most=1.25, rounds=3)
+    torch.testing.assert_close(our_losses, peer_losses, rtol=1e-4, atol=0)
+    yield figure
