@@ -45,7 +45,7 @@ def bare_npu(chip="Ascend910B4"):
     from opreg_sim.standins import operators
 
     builder = operators.builder
-    operators.builder = lambda name: None if name.startswith("torch_catlass") else builder(name)
+    operators.builder = lambda name, *rest: None if name.startswith("torch_catlass") else builder(name, *rest)
     with mock.patch("opreg_sim.provider.install"):
         opreg_sim.enable(chip)
 
