@@ -144,7 +144,8 @@ def dispatch(call: Any) -> tuple[Tensor, ...]:
 def _agreed_traffic(call: Any, group: ProcessGroup, counts: Tensor, room: int) -> Tensor:
     """How many rows go from each rank to each rank's experts: `[source, owner, local expert]`."""
     shared = gathered(group, torch.cat([counts, counts.new_tensor([room])]))
-    traffic, strays, rooms = shared[:, :-2].unflatten(1, (group.size(), -1)), shared[:, -2], shared[:, -1]
+    traffic: Tensor = shared[:, :-2].unflatten(1, (group.size(), -1))
+    strays, rooms = shared[:, -2], shared[:, -1]
     if strays.any():
         got = f"others on ranks {strays.nonzero().flatten().tolist()}"
         raise ArgumentError("expert_ids", f"be in [0, {call.moe_expert_num}) on active routes", got)

@@ -12,7 +12,8 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch._prims_common import make_contiguous_strides_for as contiguous_strides
-from torch.distributed.tensor import DeviceMesh, DTensor
+from torch.distributed.device_mesh import DeviceMesh
+from torch.distributed.tensor import DTensor
 
 __all__ = ["contiguous_strides", "defaults", "expect_replicable", "handle"]
 

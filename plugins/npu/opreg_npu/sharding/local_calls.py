@@ -8,7 +8,8 @@ from types import SimpleNamespace
 from typing import Any
 
 from torch import Tensor
-from torch.distributed.tensor import DeviceMesh, DTensor, Partial, Placement, Replicate, Shard
+from torch.distributed.device_mesh import DeviceMesh
+from torch.distributed.tensor import DTensor, Partial, Placement, Replicate, Shard
 
 from opreg_core import ArgumentError
 from opreg_npu.sharding import _torch, plans

@@ -29,7 +29,7 @@ class Plan:
 
     arguments: dict[str, Labels]
     results: Sequence[Labels | None]
-    units: dict[str, int] = field(default_factory=dict)
+    units: dict[int | str, int] = field(default_factory=dict)
     counts: dict[str, str] = field(default_factory=dict)
     numbers: dict[int, int] = field(default_factory=dict)
     on_host: Sequence[str] = ()
