@@ -176,6 +176,7 @@ assert torch_npu.__opreg_simulated__
 scores = torch.tensor([[1.0, 2, 4, 3]]).half().npu()
 torch_npu._npu_group_topk(scores, k=1, group_num=2, n=1)
 assert scores.tolist() == [[0, 0, 4, 3]]
+assert torch_npu.npu_rms_norm(scores[0, 2:3], scores[0, 3:])[0].tolist() == [3]
 """
 
 

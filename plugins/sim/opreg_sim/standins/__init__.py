@@ -12,6 +12,9 @@ from importlib.machinery import ModuleSpec
 from importlib.metadata import Distribution, DistributionFinder
 from types import ModuleType
 
+import torch
+
+from opreg_core import services
 from opreg_sim import _torch, distributed, places, triton_adapter
 from opreg_sim.errors import NotSimulatedModule, not_simulated
 from opreg_sim.standins import formats, memory, metadata, operators, runtime, streams
@@ -89,16 +92,19 @@ def device_module() -> ModuleType:
 def install() -> None:
     for name in [name for name in sys.modules if name.partition(".")[0] in ("acl", "torch_npu")]:
         del sys.modules[name]
+    # Worked out once: a finder that asked the registry at every import would wait for its lock.
+    packages = places.packages()
+    sys.meta_path.insert(0, _Finder(packages, places.has_npu_ops()))
+    sys.meta_path.append(_Refuser(packages))
+    # An installed torch_npu holds its namespace back until it is imported. That now finds the stand-in.
+    services.vendor_is_loaded("npu")
     formats.define_ops()
+    vars(_put("torch_npu"))["npu_quant_max"] = torch.ops.npu.npu_quant_max
     for source in (memory, runtime, streams):
         _torch.answer_accelerator_calls(source.ACCELERATOR_ANSWERS)
     streams.serve_generic_classes()
     if distributed.install():
         _put("torch_npu._C._distributed_c10d")
-    # Worked out once: a finder that asked the registry at every import would wait for its lock.
-    packages = places.packages()
-    sys.meta_path.insert(0, _Finder(packages, places.has_npu_ops()))
-    sys.meta_path.append(_Refuser(packages))
     for name in ("torch_npu.atb", "torch_npu.npu", *places.ops_by_module()):
         if name.startswith("torch_npu."):
             _put(name)

@@ -10,8 +10,6 @@ from pkgutil import iter_modules
 from types import ModuleType
 from typing import Any
 
-import torch
-
 from opreg_ascend.dtypes import DTYPE_CODES
 from opreg_core import services
 from opreg_sim import places
@@ -27,7 +25,7 @@ def builder(name: str, children: Collection[str] = ()) -> Callable[[], ModuleTyp
     """What builds the stand-in of that name, if there is one."""
     if name == "torch_npu":
         members = {key: getattr(formats, key) for key in formats.__all__}
-        members |= DTYPE_CODES | {"npu_quant_max": torch.ops.npu.npu_quant_max}
+        members |= DTYPE_CODES
         return partial(with_ops, name, members | {"__version__": metadata.VERSION}, children)
     if package := places.mirrors().get(name):
         return lambda: _mirror(name, import_module(package))
