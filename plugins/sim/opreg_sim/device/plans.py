@@ -20,6 +20,8 @@ _HALVES = (torch.float16, torch.bfloat16)
 _PRODUCTS = ("mm", "bmm", "addmm", "addbmm", "baddbmm", "convolution")
 # Each overload of a product, and the one that returns a new tensor.
 _FUNCTIONAL = {f"aten::{name}{form}": name for name in _PRODUCTS for form in ("", "_", ".out")}
+# The CPU has no kernel for these.
+_WITH_OUT_DTYPE = {f"aten::{name}.dtype": name for name in ("mm", "bmm", "addmm", "baddbmm")}
 _WIDEST = {bool: torch.bool, int: torch.int64, float: torch.float64, complex: torch.complex128}
 # The arguments of torch's own ops that may be on the host, besides scalars and lists of indices.
 _HOST_ARGUMENTS = {
@@ -52,6 +54,9 @@ class Plan:
 
 def plan_for(op: Any) -> Plan:
     name, arguments = op.name(), _torch.arguments_of(op)
+    if name in _WITH_OUT_DTYPE:
+        product = partial(_multiply_into_dtype, _torch.direct(_torch.aten_op(_WITH_OUT_DTYPE[name])))
+        return Plan(name, product, tuple(argument.name for argument in arguments), (), ())
     if not _torch.has_cpu_kernel(op):
         raise NotSimulatedError(f"{not_simulated(name)}: it has no CPU kernel to run in its place.")
     names = tuple(argument.name for argument in arguments)
@@ -104,6 +109,18 @@ def _multiply_widened(
         # torch has its own error or warning for a target of another shape.
         return product(*args, **kwargs)
     return target.resize_(result.shape).copy_(result)
+
+
+def _multiply_into_dtype(product: Function, /, *args: Any, **scales: Any) -> Any:
+    *tensors, dtype = args
+    left, right = (tensor.dtype for tensor in tensors[-2:])
+    if left != right or not (dtype == left or (left in _HALVES and dtype == torch.float32)):
+        raise RuntimeError(
+            f"out_dtype must be the operands', or float32 for halves; got {dtype} for {left} and {right}"
+        )
+    return product(
+        *(tensor.float() if tensor.dtype in _HALVES else tensor for tensor in tensors), **scales
+    ).to(dtype)
 
 
 def _count_any_dtype(histc: Function, values: Tensor, /, *args: Any, **kwargs: Any) -> Any:

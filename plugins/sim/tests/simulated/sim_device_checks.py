@@ -483,3 +483,11 @@ def test_the_accelerator_interface():
     torch.accelerator.synchronize()
     torch.accelerator.empty_cache()
     assert torch.accelerator.memory_allocated() == torch.npu.memory_allocated() >= kept.nbytes
+
+
+def test_products_of_halves_can_give_float32():
+    x = torch.tensor([[257.0, 1.0]], dtype=torch.float16, device="npu")
+    assert torch.mm(x, x.t(), out_dtype=torch.float32).tolist() == [[66050]]
+    assert torch.addmm(x[:, 1:], x, x.t(), out_dtype=torch.float32, beta=2).tolist() == [[66052]]
+    with pytest.raises(RuntimeError, match="out_dtype must be"):
+        torch.mm(x, x.t(), out_dtype=torch.bfloat16)
