@@ -245,6 +245,11 @@ X, IDS = torch.ones(2, 4), torch.zeros(2, 1, dtype=torch.int32)
             "quant_mode=13",
         ),
         (lambda: npu.npu_moe_init_routing_v2(X, IDS, expert_num=2, offset=X[0, :1]), "offset must be None"),
+        (
+            lambda: npu.npu_moe_init_routing_v2(X, IDS, expert_num=2, x_dtype=999),
+            "x_dtype must be .* got 999",
+        ),
+        (lambda: npu.npu_moe_token_permute(X, IDS, -3), "num_out_tokens must drop at most"),
         (lambda: npu.npu_moe_token_permute(X, IDS, None, True), "padded_mode must be False"),
         (lambda: npu.npu_moe_token_unpermute(X, IDS[:, 0], X), "sorted_indices must have one entry"),
     ],

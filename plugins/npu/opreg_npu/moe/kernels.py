@@ -16,7 +16,16 @@ from opreg_core.authoring.checks import (
     expect_shape,
     required,
 )
-from opreg_npu.moe.rows import by_expert, expect_indices, expect_rows, inverse, take, weighted_sum, within
+from opreg_npu.moe.rows import (
+    by_expert,
+    expect_indices,
+    expect_label,
+    expect_rows,
+    inverse,
+    take,
+    weighted_sum,
+    within,
+)
 
 
 def init_routing(
@@ -86,6 +95,7 @@ def re_routing(
     tokens: Tensor, counts: Tensor, *, per_token_scales: Tensor | None, tokens_dtype: int | None
 ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
     expect_rank("tokens", tokens, 2)
+    expect_label("tokens_dtype", tokens_dtype)
     expect_indices("expert_token_num_per_rank", counts, 2)
     if counts.numel() == 0:
         raise ArgumentError(

@@ -31,6 +31,8 @@ def permute(tokens: Tensor, indices: Tensor, num_out_tokens: int | None) -> tupl
     expect_dtype("tokens", tokens, *FLOATS, torch.int8)
     expect_indices("indices", indices, 1, 2)
     expect_shape("indices", indices, (tokens.shape[0], "K")[: indices.dim()])
+    if (num_out_tokens or 0) < 0 and indices.numel() + (num_out_tokens or 0) < 0:
+        raise ArgumentError("num_out_tokens", f"drop at most the {indices.numel()} rows", num_out_tokens)
     order = by_expert(indices)
     return take(tokens, order[: num_out_tokens or None] // _picks(indices)), inverse(order)
 

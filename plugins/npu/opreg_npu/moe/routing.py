@@ -25,7 +25,7 @@ from opreg_core.authoring.checks import (
 )
 from opreg_core.maths import mx
 from opreg_core.maths.quantise import pack_nibbles
-from opreg_npu.moe.rows import by_expert, inverse, take
+from opreg_npu.moe.rows import by_expert, expect_label, inverse, take
 
 _MOVED, _STATIC = -1, 0
 # Each quant_mode's element type.
@@ -86,6 +86,7 @@ def init_routing_v2_meta(call: Any) -> Results:
     expect_choice("drop_pad_mode", call.drop_pad_mode, (0, 1))
     expect_choice("row_idx_type", call.row_idx_type, (0, 1))
     expect_choice("expert_tokens_num_type", call.expert_tokens_num_type, (0, 1, 2))
+    expect_label("x_dtype", call.x_dtype)
     if mode == 1 and type_name(call.x_dtype) == "int4":
         raise ArgumentError("x_dtype", "not be int4 with quant_mode=1; use quant_mode=13", call.x_dtype)
     first, end = _expert_range(call)

@@ -5,6 +5,8 @@ from __future__ import annotations
 import torch
 from torch import Tensor
 
+from opreg_ascend.dtypes import type_name
+from opreg_core import ArgumentError
 from opreg_core.authoring.checks import FLOATS, INDICES, expect_dtype, expect_rank
 
 
@@ -16,6 +18,11 @@ def expect_rows(name: str, rows: Tensor) -> None:
 def expect_indices(name: str, indices: Tensor, *ranks: int) -> None:
     expect_rank(name, indices, *ranks)
     expect_dtype(name, indices, *INDICES)
+
+
+def expect_label(name: str, code: int | None) -> None:
+    if code is not None and type_name(code) is None:
+        raise ArgumentError(name, "be a torch.dtype or one of torch_npu's dtype codes", code)
 
 
 def by_expert(ids: Tensor) -> Tensor:
