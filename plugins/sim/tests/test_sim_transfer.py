@@ -37,9 +37,21 @@ first = torch.rand(3, device="cuda")
 torch.cuda.random.set_rng_state(state)
 assert torch.equal(first, torch.rand(3, device="cuda"))
 assert isinstance(torch.Generator("cuda"), torch.Generator)
+assert torch.cuda.CUDAGraph is torch.npu.NPUGraph
+
+import torch.distributed as dist
+from torch.distributed.fsdp import FullyShardedDataParallel
+
+dist.init_process_group("nccl", store=dist.HashStore(), rank=0, world_size=1)
+assert dist.get_backend() == "hccl" and dist.DeviceMesh("cuda", [0]).device_type == "npu"
+sharded = FullyShardedDataParallel(torch.nn.Linear(2, 2), device_id=torch.device("cuda", 0))
+assert sharded(torch.ones(2).cuda()).is_npu
+dist.broadcast(first, 0)
+dist.destroy_process_group()
 print("done")
 """
 
 
 def test_a_cuda_script(tmp_path):
-    assert simulate("-c", SCRIPT, cwd=tmp_path).stdout == "done\n"
+    env = {"GLOO_SOCKET_IFNAME": "lo", "TORCH_NPU_DEVICE_CAPABILITY": "8.0"}
+    assert simulate("-c", SCRIPT, cwd=tmp_path, env=env).stdout == "done\n"

@@ -47,6 +47,8 @@ _KNOW_THE_NPU = {
     "trl.trainer.utils": "get_kbit_device_map",
 }
 
+_FSDP = "torch.distributed.fsdp"
+
 _cuda_is_available = torch.cuda.is_available
 _Generator = torch.Generator
 
@@ -116,6 +118,7 @@ def _overlay_cuda() -> None:
             if not inspect.ismodule(value := getattr(npu, name)):
                 setattr(cuda, name, _redirected(value) if inspect.isfunction(value) else value)
     _wrap(torch.cuda, "device.__init__", _redirected)
+    vars(torch.cuda)["CUDAGraph"] = import_module("torch_npu.npu").NPUGraph
     for owner, name in ((torch.Tensor, "cuda"), (torch.Tensor, "is_cuda"), (torch.nn.Module, "cuda")):
         twin = getattr(owner, name.replace("cuda", "npu"))
         setattr(owner, name, _redirected(twin) if callable(twin) else twin)
@@ -137,7 +140,10 @@ def _transfer() -> None:
     if torch.distributed.is_available():
         to_hccl = partial(_redirected, change=_on_hccl)
         _wrap(torch.distributed, "init_process_group new_group init_device_mesh", to_hccl)
-        _wrap(import_module("torch.distributed.device_mesh"), "init_device_mesh", to_hccl)
+        _wrap(import_module("torch.distributed.device_mesh"), "init_device_mesh DeviceMesh.__init__", to_hccl)
+        once_imported(
+            _FSDP, lambda: _wrap(sys.modules[_FSDP], "FullyShardedDataParallel.__init__", _redirected)
+        )
         _wrap(torch.nn.parallel.DistributedDataParallel, "__init__", to_hccl)
         vars(torch.distributed).update(is_nccl_available=lambda: True)
     for module in _KNOW_THE_NPU:
