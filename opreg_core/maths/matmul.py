@@ -43,17 +43,11 @@ def matmul_into(a: Tensor, b: Tensor, out: Tensor) -> None:
     """`widened_matmul` of some rows and their expert's weight, into a contiguous `out`."""
     dtype = out.dtype
     # An expert's weight is seldom in the cache, which makes widening bfloat16 pay later.
-    direct = (
-        not _suits_blocks(a, b)
-        if dtype is torch.float32
-        else _native_wins(a, b, 4 if dtype is torch.bfloat16 else 2)
-    )
-    if not (direct and a.dtype is dtype is b.dtype):
-        out.copy_(widened_matmul(a, b, dtype))
-    elif dtype is torch.float32 and _suits_transposing(a, b):
-        out.copy_(torch.mm(b.t(), a.t().contiguous()).t())
-    else:
+    direct = dtype is torch.float32 or _native_wins(a, b, 4 if dtype is torch.bfloat16 else 2)
+    if direct and a.dtype is dtype is b.dtype:
         torch.mm(a, b, out=out)
+    else:
+        out.copy_(widened_matmul(a, b, dtype))
 
 
 def int8_matmul(a: Tensor, b: Tensor, dtype: torch.dtype = torch.int32) -> Tensor:
@@ -103,11 +97,6 @@ def _float32_matmul(a: Tensor, b: Tensor) -> Tensor:
     if _suits_blocks(a, b):
         return _matmul_by_blocks(a, b, a.new_empty(a.shape[0], b.shape[1]))
     return torch.mm(a, b)
-
-
-def _suits_transposing(a: Tensor, b: Tensor) -> bool:
-    """For a few dozen rows, the BLAS is quicker with a large `Linear` weight as its left operand."""
-    return 8 <= a.shape[0] <= 64 and b.numel() >= _WORTH_THREADS and b.is_cpu and b.stride(0) == 1
 
 
 def _suits_blocks(a: Tensor, b: Tensor) -> bool:
