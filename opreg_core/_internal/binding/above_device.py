@@ -146,7 +146,7 @@ class AboveDevice:
         if entry.written:
             # The device's kernel counts its writes on the tensors inside a subclass, not on the subclass.
             written = tensors_in(*map(entry.schema.by_name(args, kwargs).get, entry.written))
-            torch.autograd.graph.increment_version(list(filter(_torch.is_wrapper_subclass, written)))
+            _torch.increment_versions(list(filter(_torch.is_wrapper_subclass, written)))
         return result
 
     @_torch.hide_from_dynamo

@@ -122,9 +122,7 @@ class Binder:
         name = _torch.overload_name(overload)
         if name is None or name in self.ops:
             return name
-        if not name.startswith(repair.twin_namespace("")):
-            return None
-        return next((original for original in self.ops.copy() if repair.twin_name(original) == name), None)
+        return self._behind_twin(name)
 
     def traced_op(self, entry: Entry) -> Any:
         self.open(namespace_of(entry.name))
@@ -137,6 +135,11 @@ class Binder:
             self.open(namespace_of(entry.name))
             given = self.ops[entry.name].defaults | given
         return {slot.name: given[slot.name] for slot in entry.schema.arguments}
+
+    def _behind_twin(self, name: str) -> str | None:
+        if not name.startswith(repair.twin_namespace("")):
+            return None
+        return next((original for original in self.ops.copy() if repair.twin_name(original) == name), None)
 
     def _drop_departed(self) -> None:
         staying = {plugin for plugin in self._catalogue.plugins if plugin.state == "loaded"} - self._torn
@@ -177,9 +180,7 @@ class Binder:
             if self.guards.make(self._catalogue, namespace_of(packet)):
                 with _torch.outside_any_trace():
                     self._rebind.run()
-            if packet.startswith(repair.twin_namespace("")):
-                originals = (name for name in self.ops if repair.twin_name(name) == packet)
-                packet = packet_name(next(originals, packet))
+            packet = packet_name(self._behind_twin(packet) or packet)
             overloads = self._unprepared.get(packet, [])
             for bound in overloads:
                 twins = repair.twin_namespace(namespace_of(packet))

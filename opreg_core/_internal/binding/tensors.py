@@ -18,10 +18,10 @@ def tensors_in(*values: Any) -> list[Tensor]:
     return found
 
 
-def map_tensors(function: Callable[[Any], Any], value: Any, kind: Any = Tensor) -> Any:
+def map_tensors(function: Callable[[Any], Any], value: Any) -> Any:
     if isinstance(value, (list, tuple)):
-        return [map_tensors(function, item, kind) for item in value]
-    return function(value) if isinstance(value, kind) else value
+        return [map_tensors(function, item) for item in value]
+    return function(value) if isinstance(value, Tensor) else value
 
 
 def is_differentiable(tensor: Any) -> bool:
