@@ -21,16 +21,24 @@ class NotSimulatedModule(ModuleNotFoundError):
     """The same for an import."""
 
 
-class CaptureError(SimulatorError):
-    """A graph is captured, updated or replayed in a way that the hardware does not allow."""
-
-
 class LimitError(SimulatorError):
     """The simulated chip would refuse this call."""
 
 
+class CaptureError(LimitError):
+    """A graph is captured, updated or replayed in a way that the hardware does not allow."""
+
+
 class LimitWarning(OpregWarning):
-    """The simulated chip would probably refuse this call: the limit is inferred, not documented."""
+    """The simulated chip would probably refuse or misread this call: the limit is inferred, not documented."""
+
+
+class ChipWarning(OpregWarning):
+    """The simulated chip runs this call, and warns about it."""
+
+
+class FallbackWarning(ChipWarning):
+    """The simulated chip has no kernel for this op, and runs it on the CPU."""
 
 
 def not_simulated(what: str) -> str:

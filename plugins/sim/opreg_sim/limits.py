@@ -2,9 +2,6 @@
 
 from __future__ import annotations
 
-import re
-import sys
-import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from itertools import takewhile
@@ -18,10 +15,7 @@ from opreg_core.errors import PluginError, chain_text
 from opreg_core.limits import limit_test, listed_limits
 from opreg_sim import _torch
 from opreg_sim.device.indices import DEVICES
-from opreg_sim.errors import LimitError, LimitWarning
-
-_LIBRARY = re.compile(r"opreg_|torch(\.|$)")
-_CURE = "To run it anyway, pass --no-limits to `opreg simulate`, or limits=False to opreg_sim.enable()."
+from opreg_sim.rules.verdicts import doubt, refuse
 
 
 class _Moved(Tensor):
@@ -49,16 +43,13 @@ class LimitCheck:
         return kernel(*args, **kwargs)
 
     def _object(self, broken: Sequence[Limit], arguments: dict[str, Any]) -> None:
-        chip, label = self._chip, self._entry.label
         if facts := [limit for limit in broken if not limit.inferred]:
             # A limit without a test rules out the op as a whole, whatever the arguments.
             if all(limit.holds for limit in facts):
                 self._rehearse(arguments)
-            raise self._refusal(facts)
-        message = (
-            f"{chip} would probably refuse this call of {label}. Unmet inferred limit: {_listed(broken)}."
-        )
-        warnings.warn(message, LimitWarning, stacklevel=_callers_level())
+            self._refuse(facts)
+        else:
+            doubt(self._entry.label, f"Unmet inferred limit: {_listed(broken)}.")
 
     def _shown(self, arguments: dict[str, Any]) -> dict[str, Any]:
         for name in self._moved:
@@ -95,13 +86,10 @@ class LimitCheck:
             # The call is too malformed to be measured, which the op says better.
             return
         if broken:
-            raise self._refusal(broken) from None
+            self._refuse(broken)
 
-    def _refusal(self, broken: Sequence[Limit]) -> LimitError:
-        return LimitError(
-            f"{self._chip} would refuse this call of {self._entry.label}. "
-            f"Unmet limit: {_listed(broken)}. {_CURE}"
-        )
+    def _refuse(self, broken: Sequence[Limit]) -> None:
+        refuse(self._entry.label, f"Unmet limit: {_listed(broken)}.")
 
 
 def _scratch_copy(tensor: Tensor) -> Tensor:
@@ -109,14 +97,6 @@ def _scratch_copy(tensor: Tensor) -> Tensor:
     copy = storage.clone()
     vars(copy).update(vars(storage))
     return tensor.new_empty(0).set_(copy, tensor.storage_offset(), tensor.shape, tensor.stride())
-
-
-def _callers_level() -> int:
-    """The stack level of the program's own line, so that each such line is warned about once."""
-    level, frame = 1, sys._getframe(1)
-    while frame.f_back and _LIBRARY.match(frame.f_globals.get("__name__", "opreg_")):
-        level, frame = level + 1, frame.f_back
-    return level
 
 
 def _listed(limits: Sequence[Limit]) -> str:

@@ -16,6 +16,7 @@ from torch import Tensor
 from opreg_core import ArgumentError
 from opreg_sim.device import indices
 from opreg_sim.device.memory import host_capacity
+from opreg_sim.rules import options
 from opreg_sim.standins import capture
 from opreg_sim.state import current_chip
 
@@ -167,7 +168,7 @@ def get_amp_supported_dtype() -> list[torch.dtype]:
 
 
 def set_compile_mode(jit_compile: bool = False) -> None:
-    """Nothing is compiled here."""
+    options.chosen["jit_compile"] = bool(jit_compile)
 
 
 def set_option(option: dict[str, Any]) -> None:
