@@ -95,11 +95,11 @@ def _run_named(name: str, /, *args: Any, **kwargs: Any) -> Any:
 
 @_torch.hide_from_dynamo
 def _copy(target: Tensor, source: Tensor, non_blocking: bool = False) -> Any:
-    return execute(_named_plan("copy_"), (target, source), {})
+    return execute(_named_plan("copy_"), (target, source, non_blocking), {})
 
 
 @_torch.hide_from_dynamo
-def _to_copy(tensor: Tensor, *, non_blocking: bool = False, **options: Any) -> Any:
+def _to_copy(tensor: Tensor, **options: Any) -> Any:
     return execute(_named_plan("_to_copy"), (tensor,), options)
 
 
