@@ -74,17 +74,45 @@ def architecture_of(chip: str) -> int | None:
     return None
 
 
-_SOC_VERSIONS = {
-    "310P3": 202,
-    **{f"910B{model}": code for code, model in enumerate(("1", "2", "2C", "3", "4", "4-1"), 220)},
-    **{f"910_93{model}": code for code, model in enumerate((91, 92, 81, 82, 72, 62, 63), 250)},
+class Model(NamedTuple):
+    """What one chip is made of. `memory_mib` is what torch reports where that is known, else the nominal size."""
+
+    soc_version: int
+    cube_cores: int
+    vector_cores: int
+    l2_mib: int
+    memory_mib: int
+
+
+_MODELS = {
+    "Ascend310P3": Model(202, 8, 7, 16, 21504),
+    "Ascend910B1": Model(220, 24, 48, 192, 62423),
+    "Ascend910B2": Model(221, 24, 48, 192, 62423),
+    "Ascend910B2C": Model(222, 24, 48, 192, 62423),
+    "Ascend910B3": Model(223, 20, 40, 192, 65536),
+    "Ascend910B4": Model(224, 20, 40, 96, 30208),
+    "Ascend910B4-1": Model(225, 20, 40, 168, 65536),
+    "Ascend910_9391": Model(250, 24, 48, 192, 62740),
+    "Ascend910_9392": Model(251, 24, 48, 192, 62740),
+    "Ascend910_9381": Model(252, 24, 48, 192, 62740),
+    "Ascend910_9382": Model(253, 24, 48, 192, 62740),
+    "Ascend910_9372": Model(254, 20, 40, 192, 65536),
+    "Ascend910_9362": Model(255, 20, 40, 168, 65536),
+    "Ascend910_9363": Model(256, 20, 40, 168, 32768),
+    "Ascend950PR_9599": Model(260, 36, 72, 128, 131072),
 }
+
+
+def model_of(chip: str) -> Model:
+    """The figures for a name that `parse_chip` gave. An unlisted model gets those of its series' default."""
+    (series,) = (series for series in SERIES.values() if chip.startswith(f"Ascend{series.name}"))
+    return _MODELS.get(chip, _MODELS[series.default])
 
 
 def soc_version(chip: str) -> int | None:
     """The number that `torch.npu.get_soc_version()` gives for a chip's name. None if unknown."""
-    model = chip.removeprefix("Ascend")
-    return 260 if model.startswith("950") else _SOC_VERSIONS.get(model)
+    name = "Ascend" + chip.removeprefix("Ascend")
+    return model_of(name).soc_version if name in _MODELS or name.startswith("Ascend950") else None
 
 
 def current_chip() -> str:

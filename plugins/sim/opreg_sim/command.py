@@ -12,8 +12,15 @@ import click
 from opreg_ascend.chips import DEFAULT_CHIP
 from opreg_sim import places
 from opreg_sim.errors import SimulatorError
-from opreg_sim.settings import MAX_DEVICES, VISIBLE_DEVICES, chip_name
-from opreg_sim.state import AUTOLOAD, CHIP_VARIABLE, DEVICES_VARIABLE, LIMITS_VARIABLE, STAND_INS_VARIABLE
+from opreg_sim.settings import MAX_DEVICES, VISIBLE_DEVICES, chip_name, memory_size
+from opreg_sim.state import (
+    AUTOLOAD,
+    CHIP_VARIABLE,
+    DEVICES_VARIABLE,
+    LIMITS_VARIABLE,
+    MEMORY_VARIABLE,
+    STAND_INS_VARIABLE,
+)
 
 _BOOTSTRAP = str(Path(__file__).with_name("bootstrap"))
 _COMMANDS = str(Path(__file__).with_name("commands"))
@@ -24,6 +31,13 @@ _PARSING = {"ignore_unknown_options": True, "allow_interspersed_args": False, "h
 def _chip(context: click.Context, option: click.Parameter, text: str) -> str:
     try:
         return chip_name(text)
+    except SimulatorError as error:
+        raise click.BadParameter(str(error)) from None
+
+
+def _memory(context: click.Context, option: click.Parameter, text: str | None) -> int | None:
+    try:
+        return None if text is None else memory_size(text)
     except SimulatorError as error:
         raise click.BadParameter(str(error)) from None
 
@@ -43,11 +57,22 @@ def _chip(context: click.Context, option: click.Parameter, text: str) -> str:
     metavar="N",
     help=f"How many devices there are. By default one, or as many as {VISIBLE_DEVICES} names.",
 )
+@click.option(
+    "--memory",
+    callback=_memory,
+    metavar="SIZE",
+    help="Each device's memory, such as 8GiB. By default the chip's own.",
+)
 @click.option("--no-limits", is_flag=True, help="Also run the calls that the chip would refuse.")
 @click.option("--npu-smi", is_flag=True, help="Put a stub on the path that answers `npu-smi info` only.")
 @click.argument("program", nargs=-1, type=click.UNPROCESSED, metavar="PROGRAM [ARGS]...")
 def simulate(
-    chip: str, devices: int | None, no_limits: bool, npu_smi: bool, program: tuple[str, ...]
+    chip: str,
+    devices: int | None,
+    memory: int | None,
+    no_limits: bool,
+    npu_smi: bool,
+    program: tuple[str, ...],
 ) -> None:
     """Run a program with a simulated npu device. Its child processes get the device too.
 
@@ -68,6 +93,7 @@ def simulate(
         CHIP_VARIABLE: chip,
         DEVICES_VARIABLE: str(devices or ""),
         LIMITS_VARIABLE: "0" if no_limits else "1",
+        MEMORY_VARIABLE: f"{memory}B" if memory else "",
         STAND_INS_VARIABLE: " ".join(sorted(places.packages())),
         "PYTHONPATH": os.pathsep.join(search_path),
     }
@@ -87,7 +113,9 @@ def _command_line(program: tuple[str, ...]) -> list[str]:
         raise click.UsageError("Name a script, -m MODULE, -c CODE or a command to run.")
     first, *rest = program
     if first.startswith("--"):
-        raise click.NoSuchOption(first, possibilities=["--chip", "--devices", "--no-limits", "--npu-smi"])
+        raise click.NoSuchOption(
+            first, possibilities=["--chip", "--devices", "--memory", "--no-limits", "--npu-smi"]
+        )
     if first.startswith("-") or _is_script(first):
         return [sys.executable, *program]
     # This Python's own commands come first, even where its environment is not activated.

@@ -63,7 +63,7 @@ class _Kernel:
         compute = _host_kernel(entry, op)
         if draws := "nondeterministic_seeded" in entry.op.tags or Tag.nondeterministic_seeded in op.tags:
             compute = drawing(op, compute)
-        chip, enforced, _ = settings()
+        chip, enforced, *_ = settings()
         if enforced and entry.op.limits:
             compute = partial(LimitCheck(entry, op, chip, moved).then, compute)
         written, host_args = frozenset(entry.written), entry.op.host_args

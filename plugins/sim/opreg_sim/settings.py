@@ -1,7 +1,9 @@
-"""What is simulated: the chip, whether its limits hold, and how many devices there are."""
+"""What is simulated: the chip, whether its limits hold, how many devices there are, and their memory."""
 
 from __future__ import annotations
 
+import re
+from fractions import Fraction
 from typing import NamedTuple
 
 from opreg_ascend.chips import SERIES, parse_chip
@@ -9,12 +11,30 @@ from opreg_sim.errors import SimulatorError
 
 MAX_DEVICES = 32
 VISIBLE_DEVICES = "ASCEND_RT_VISIBLE_DEVICES"
+_SIZE = re.compile(r"(\d+\.?\d*|\.\d+)\s*(?:([kmgt])i?)?(b|bytes)?", re.IGNORECASE | re.ASCII)
 
 
 class Settings(NamedTuple):
     chip: str
     limits: bool
     devices: int | None = None
+    memory: int | None = None
+
+
+def memory_size(size: object) -> int:
+    """Bytes, from their number or from text. As on a card's label, 8G and 8GB mean 8GiB."""
+    count = size if type(size) is int else 0
+    if isinstance(size, str) and (found := _SIZE.fullmatch(" ".join(size.split()))):
+        number, prefix, unit = found.groups("")
+        count = int(Fraction(number) * 1024 ** ("kmgt".index(prefix.lower()) + 1 if prefix else 0))
+        # A small bare number, such as 8 or 8192, lacks its unit.
+        if not (prefix or unit) and count < 2**20:
+            count = 0
+    if not 0 < count < 2**63:
+        raise SimulatorError(
+            f"Cannot simulate a memory of {size!r}. Give a size above zero with its unit, such as 8GiB or 512MiB."
+        )
+    return count
 
 
 def device_total(number: object) -> int:

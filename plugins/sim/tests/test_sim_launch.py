@@ -11,7 +11,7 @@ from click.testing import CliRunner
 from sim_support import needs_device, simulate
 
 from opreg_sim import SimulatorError, command
-from opreg_sim.settings import chip_name
+from opreg_sim.settings import chip_name, memory_size
 from support.processes import run_python
 
 
@@ -46,11 +46,28 @@ def test_an_unknown_chip_is_refused(given):
 
 
 @pytest.mark.parametrize(
+    "given",
+    ["8GiB", "8G", "8 gb", " 8Gi\n", "8\u00a0GB", "8192MiB", "8.0g", ".0078125T", "8589934592", 2**33],
+)
+def test_memory_sizes(given):
+    assert memory_size(given) == 8 * 2**30
+
+
+@pytest.mark.parametrize(
+    "given", ["", "8", "8192", "0G", "-1G", "1,5G", "8 gigs", "GiB", "9" * 20, 0, 8.0, True]
+)
+def test_a_bad_memory_size_is_refused(given):
+    with pytest.raises(SimulatorError, match="such as 8GiB"):
+        memory_size(given)
+
+
+@pytest.mark.parametrize(
     ("arguments", "words"),
     [
         ([], "Name a script"),
         (["--chip", "H100", "-c", "pass"], "Cannot simulate a chip named 'H100'"),
         (["--chp", "310P", "-c", "pass"], "--chip"),
+        (["--memory", "8", "-c", "pass"], "with its unit"),
         (["absent.py"], "no script or command named 'absent.py'"),
     ],
 )

@@ -12,7 +12,8 @@ from functools import partial
 import torch
 from torch import Tensor, UntypedStorage
 
-from opreg_sim import _torch
+from opreg_ascend.chips import model_of
+from opreg_sim import _torch, state
 from opreg_sim.device.indices import DEVICES
 
 CPU = torch.device("cpu")
@@ -26,10 +27,10 @@ class _Lease:
 
 
 class Usage:
-    """The bytes that live storages hold, and the most that they have held."""
+    """The bytes that live storages hold, and the most that they have held: since a reset, and ever."""
 
     def __init__(self) -> None:
-        self.peak = 0
+        self.peak = self.highest = 0
         self._leased = 0
         self._returned: list[int] = []
 
@@ -49,6 +50,7 @@ class Usage:
         lease.__del__ = partial(self._returned.append, size)
         self._leased += size
         self.peak = max(self.current, self.peak)
+        self.highest = max(self.peak, self.highest)
         return lease
 
 
@@ -107,6 +109,12 @@ def _with_signs_of(source: Tensor, view: Tensor) -> Tensor:
     if source.is_neg():
         _torch.set_neg(view, True)
     return view
+
+
+def capacity() -> int:
+    """The bytes of one simulated card."""
+    settings = state.settings()
+    return settings.memory or model_of(settings.chip).memory_mib * 2**20
 
 
 def host_capacity() -> int:

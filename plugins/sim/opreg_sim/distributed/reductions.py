@@ -28,7 +28,7 @@ _noted = _Noted()
 
 
 def check_limits(name: str, kind: int, dtype: torch.dtype) -> None:
-    chip, enforced, _ = settings()
+    chip, enforced, *_ = settings()
     if not enforced:
         return
     cure = "Run with --no-limits to allow it."
