@@ -112,7 +112,9 @@ def prefill_memory(tokens: int = 8192) -> Figure:
     ours()
     growth = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before
     gibibytes = growth / 2 ** (30 if sys.platform == "darwin" else 20)
-    return Figure("prefill of 8,192 tokens, memory beyond its arguments", gibibytes, at_most=1.0, unit="GiB")
+    return Figure(
+        "prefill of 8,192 tokens, memory beyond its arguments", gibibytes, None, at_most=1.0, unit="GiB"
+    )
 
 
 def measure() -> Iterator[Figure]:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from functools import partial
 
 import torch
-from harness import Figure, duration, seconds_per_call
+from harness import Figure, seconds_per_call
 
 import opreg
 
@@ -36,7 +36,7 @@ def speed_up(name: str, write: Callable[..., None]) -> Figure:
     for step in steps:
         step()
     ours, copying = seconds_per_call(*steps, rounds=9)
-    return Figure(name, copying / ours, at_least=50, detail=f"{duration(copying)} / {duration(ours)}")
+    return Figure(name, ours, copying, at_most=0.02)
 
 
 def measure() -> Iterator[Figure]:

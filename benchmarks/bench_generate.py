@@ -48,8 +48,9 @@ def against_transformers(name: str, dtype: str, count: int, at_least: float, rou
         lambda: source.generate(**batch, **exactly),
         rounds=rounds,
     )
-    detail = f"{count * NEW_TOKENS / ours:.3g} / {count * NEW_TOKENS / peer:.3g} tokens/s"
-    return Figure(name, peer / ours, at_least=at_least, detail=detail)
+    return Figure(
+        name, count * NEW_TOKENS / ours, count * NEW_TOKENS / peer, at_least=at_least, unit="tokens/s"
+    )
 
 
 def compiled_step() -> Figure:

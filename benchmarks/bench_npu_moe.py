@@ -8,7 +8,7 @@ from functools import partial
 from typing import Any
 
 import torch
-from harness import Figure, duration, seconds_per_call
+from harness import Figure, seconds_per_call
 from torch import Tensor
 from transformers import Qwen3MoeConfig
 from transformers.models.qwen3_moe.modeling_qwen3_moe import Qwen3MoeSparseMoeBlock
@@ -67,5 +67,4 @@ def measure() -> Iterator[Figure]:
             torch.testing.assert_close(ours(), peers[1](), rtol=1e-3, atol=1e-4)
             our_time, *peer_times = seconds_per_call(ours, *peers, rounds=9)
             name = f"MoE layer, {experts} experts, {tokens} tokens / transformers"
-            detail = f"{duration(our_time)} / {duration(min(peer_times))}"
-            yield Figure(name, our_time / min(peer_times), at_most=1, detail=detail)
+            yield Figure(name, our_time, min(peer_times), at_most=1)

@@ -59,7 +59,7 @@ def step_memory(tokens: int = 8192) -> Figure:
     growth = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before
     beyond = growth * (1 if sys.platform == "darwin" else 1024) - sum(result.nbytes for result in results)
     name = "training attention on 8,192 tokens, memory beyond arguments and results"
-    return Figure(name, beyond / 2**30, at_most=1.0, unit="GiB")
+    return Figure(name, beyond / 2**30, None, at_most=1.0, unit="GiB")
 
 
 def measure() -> Iterator[Figure]:

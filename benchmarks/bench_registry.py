@@ -10,7 +10,7 @@ from types import SimpleNamespace
 from typing import Any
 
 import torch
-from harness import Figure, duration, time_ratio
+from harness import Figure, time_ratio
 
 import opreg
 from opreg_core import Family, Kernel, Meta, Op, hookimpl
@@ -100,7 +100,7 @@ def training_overhead() -> Iterator[Figure]:
 
 
 def ratio(name: str, ours: float, peer: float, at_most: float) -> Figure:
-    return Figure(name, ours / peer, at_most=at_most, detail=f"{duration(ours)} / {duration(peer)}")
+    return Figure(name, ours, peer, at_most=at_most)
 
 
 def measure() -> Iterator[Figure]:

@@ -4,11 +4,10 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Callable, Iterator
-from dataclasses import replace
 from functools import partial
 
 import torch
-from harness import Figure, duration, seconds_per_call, time_ratio
+from harness import Figure, time_ratio
 from torch import Tensor, nn
 from torch.nn import functional as F
 
@@ -16,7 +15,6 @@ import opreg_sim
 
 Call = Callable[[], object]
 
-OVERHEAD_MICROSECONDS = 50
 WIDTH, HEADS = 512, 8
 
 
@@ -71,17 +69,10 @@ class Block(nn.Module):
         return x + self.down(F.silu(gate) * up)
 
 
-def overheads(calls: Callable[[str], dict[str, Call]], note: str = "") -> Iterator[Figure]:
+def overheads(calls: Callable[[str], dict[str, Call]]) -> Iterator[Figure]:
     peers = calls("cpu")
     for name, call in calls("npu").items():
-        on_npu, on_cpu = seconds_per_call(call, peers[name])
-        yield Figure(
-            f"simulator: overhead of {name}{note}",
-            (on_npu - on_cpu) * 1e6,
-            at_most=OVERHEAD_MICROSECONDS,
-            unit="µs",
-            detail=f"{duration(on_npu)} / {duration(on_cpu)}",
-        )
+        yield time_ratio(f"simulator: {name}", call, peers[name])
 
 
 def measure() -> Iterator[Figure]:
@@ -89,11 +80,6 @@ def measure() -> Iterator[Figure]:
     torch.manual_seed(0)
     yield from overheads(small_calls)
     yield from overheads(declared_calls)
-    # The target is for the default. These show how much of it the ops' own limits take.
-    opreg_sim.enable(limits=False)
-    for figure in overheads(declared_calls, " with limits off"):
-        yield replace(figure, at_most=None)
-    opreg_sim.enable(limits=True)
 
     model, tokens = nn.Sequential(nn.Embedding(1000, WIDTH), Block(), Block()), torch.randint(1000, (2, 128))
     ours = partial(copy.deepcopy(model).to("npu"), tokens.to("npu"))

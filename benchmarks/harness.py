@@ -1,23 +1,49 @@
-"""Times our code beside a peer, in turns, so that a busy machine slows both alike."""
+"""Times our code beside a peer, in turns, so that a busy machine slows both alike.
+
+Each bench_*.py has a `measure()` that yields a `Figure` for each row, or an `Unmeasured` for one that
+this machine cannot give.
+"""
 
 from __future__ import annotations
 
+import multiprocessing
+import resource
 import statistics
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
+from concurrent.futures import ProcessPoolExecutor
+from dataclasses import KW_ONLY, dataclass
+from typing import Any, TypeVar
+
+Call = Callable[[], Any]
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
 class Figure:
-    """One measured value against its target. The unit "x" marks a ratio to the peer."""
+    """Our amount and the peer's, in seconds unless `unit` says otherwise, and a target for their ratio.
+
+    The ratio cannot be given: it is worked out from the two amounts as they are printed. Only memory, in
+    "GiB", may go without a peer.
+    """
 
     name: str
-    value: float
+    ours: float
+    peer: float | None
+    _: KW_ONLY
     at_most: float | None = None
     at_least: float | None = None
-    unit: str = "x"
-    detail: str = ""
+    unit: str = "s"
+
+    def __post_init__(self) -> None:
+        if self.peer is None and self.unit != "GiB":
+            raise ValueError(f"{self.name}: a speed needs a peer")
+        if self.peer is not None and not (self.ours > 0 and self.peer > 0):
+            raise ValueError(f"{self.name}: a ratio needs positive amounts, not {self.ours} and {self.peer}")
+
+    @property
+    def value(self) -> float:
+        return _rounded(self.ours if self.peer is None else _rounded(self.ours) / _rounded(self.peer))
 
     @property
     def holds(self) -> bool:
@@ -27,21 +53,41 @@ class Figure:
     def share(self) -> float:
         """How much of what the target allows is used."""
         if self.at_most is not None:
-            return self.value / self.at_most
-        return 0 if self.at_least is None else self.at_least / self.value
+            return self.value / _rounded(self.at_most)
+        return 0 if self.at_least is None else _rounded(self.at_least) / self.value
 
     @property
     def measured(self) -> str:
-        return f"{self.value:.3g}{self.unit if self.unit == 'x' else ' ' + self.unit}"
+        return f"{self.value:g} {self.unit}" if self.peer is None else f"{self.value:g}x"
 
     @property
     def target(self) -> str:
         if self.at_most is not None:
-            return f"≤ {self.at_most:.3g}"
-        return "" if self.at_least is None else f"≥ {self.at_least:.3g}"
+            return f"≤ {_rounded(self.at_most):g}"
+        return "" if self.at_least is None else f"≥ {_rounded(self.at_least):g}"
+
+    @property
+    def detail(self) -> str:
+        if self.peer is None:
+            return ""
+        if self.unit == "s":
+            return f"{duration(self.ours)} / {duration(self.peer)}"
+        return f"{_rounded(self.ours):g} / {_rounded(self.peer):g} {self.unit}"
 
 
-def seconds_per_call(*functions: Callable[[], object], rounds: int = 15, batch: float = 0.02) -> list[float]:
+@dataclass(frozen=True)
+class Unmeasured:
+    """A row that was skipped, or a benchmark that failed, with the reason."""
+
+    name: str
+    reason: str
+    failed: bool = False
+
+
+Row = Figure | Unmeasured
+
+
+def seconds_per_call(*functions: Call, rounds: int = 15, batch: float = 0.02) -> list[float]:
     """The median time of each function over `rounds` turns of about `batch` seconds each."""
     counts = []
     for function in functions:
@@ -55,20 +101,60 @@ def seconds_per_call(*functions: Callable[[], object], rounds: int = 15, batch: 
 
 
 def time_ratio(
-    name: str, ours: Callable[[], object], peer: Callable[[], object], *, at_most: float, rounds: int = 15
+    name: str,
+    ours: Call,
+    *peers: Call,
+    at_most: float | None = None,
+    rounds: int = 15,
+    agree_within: float | None = None,
 ) -> Figure:
-    our_time, peer_time = seconds_per_call(ours, peer, rounds=rounds)
-    detail = f"{duration(our_time)} / {duration(peer_time)}"
-    return Figure(name, our_time / peer_time, at_most=at_most, detail=detail)
+    """Our time over the fastest peer's. With `agree_within`, every peer must first give our result."""
+    if agree_within is not None:
+        result = ours()
+        for peer in peers:
+            check_agreement(name, result, peer(), agree_within)
+    our_time, *peer_times = seconds_per_call(ours, *peers, rounds=rounds)
+    return Figure(name, our_time, min(peer_times), at_most=at_most)
+
+
+def check_agreement(name: str, ours: Any, peer: Any, within: float) -> None:
+    """Two tensors, or sequences of them, must differ by at most `within` times the peer's largest value."""
+    if isinstance(ours, tuple | list):
+        for our_part, peer_part in zip(ours, peer, strict=True):
+            check_agreement(name, our_part, peer_part, within)
+        return
+    if ours.shape != peer.shape:
+        raise AssertionError(f"{name}: our result is {list(ours.shape)} and the peer's {list(peer.shape)}")
+    ours, peer = (result.detach().cpu().double() for result in (ours, peer))
+    error, allowed = float((ours - peer).abs().max()), within * float(peer.abs().max())
+    if not error <= allowed < float("inf"):
+        raise AssertionError(
+            f"{name}: ours and the peer differ by {error:.3g}, where {allowed:.3g} is allowed"
+        )
+
+
+def in_fresh_process(function: Callable[..., T], *args: object) -> T:
+    with ProcessPoolExecutor(1, mp_context=multiprocessing.get_context("spawn")) as pool:
+        return pool.submit(function, *args).result()
+
+
+def peak_bytes() -> int:
+    """The most memory that this process has held. A child's peak starts from its parent's size."""
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
 
 
 def duration(seconds: float) -> str:
+    seconds = _rounded(seconds)
     if seconds < 1e-3:
-        return f"{seconds * 1e6:.3g} µs"
-    return f"{seconds * 1e3:.3g} ms" if seconds < 1 else f"{seconds:.3g} s"
+        return f"{seconds * 1e6:g} µs"
+    return f"{seconds * 1e3:g} ms" if seconds < 1 else f"{seconds:g} s"
 
 
-def _timed(function: Callable[[], object], count: int) -> float:
+def _rounded(amount: float) -> float:
+    return float(f"{amount:.3g}")
+
+
+def _timed(function: Call, count: int) -> float:
     start = time.perf_counter()
     for _ in range(count):
         function()
