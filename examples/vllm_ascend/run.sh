@@ -14,5 +14,7 @@ export VLLM_DISABLE_COMPILE_CACHE=1 VLLM_WORKER_MULTIPROC_METHOD=spawn
 export PYTHONPATH="$here/site${PYTHONPATH:+:$PYTHONPATH}"
 mkdir -p "$HOME"
 
-# vllm-ascend's wheel is built for A2. A later --devices overrides this one.
-exec "${VLLM_VENV:-$root/.venv-vllm}/bin/opreg" simulate --chip 910B --devices 2 "$@"
+# vllm-ascend's wheel is built for A2. vLLM starts only if nine tenths of the card are free, and no more is
+# free than the host has, so each card gets a third of that. A later --devices or --memory overrides these.
+memory=$(awk '/^MemAvailable/ { printf "%dMiB", $2 / 3072 }' /proc/meminfo)
+exec "${VLLM_VENV:-$root/.venv-vllm}/bin/opreg" simulate --chip 910B --devices 2 --memory "$memory" "$@"

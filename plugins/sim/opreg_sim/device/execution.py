@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
+from traceback import clear_frames
 from typing import Any
 
 import torch
@@ -12,9 +13,10 @@ from torch import Tensor, UntypedStorage
 
 from opreg_sim import _torch
 from opreg_sim.device import indices
-from opreg_sim.device.memory import CPU, device_storage, device_view, follow_host, host_view
+from opreg_sim.device.memory import CPU, device_storage, device_view, follow_host, host_view, usages
 from opreg_sim.device.plans import Plan
 from opreg_sim.errors import NotSimulatedError, SimulatorError, not_simulated
+from opreg_sim.rules.memory import REQUESTS, refused_by_host
 
 # Asking `isinstance(value, Tensor)` of these is slow, since it goes through a metaclass.
 _AS_THEY_ARE = frozenset({type(None), bool, int, float, str, torch.dtype, torch.layout, torch.memory_format})
@@ -33,7 +35,13 @@ observer = Observer()
 def execute(plan: Plan, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
     with _torch.no_torch_function(), _torch.below_callers_modes():
         call = Call(plan, args, kwargs)
-        return call.lift(call.compute() if observer.intercept is None else observer.intercept(call))
+        try:
+            return call.lift(call.compute() if observer.intercept is None else observer.intercept(call))
+        except torch.OutOfMemoryError as error:
+            # Whoever handles it must not find the call's results still holding memory.
+            call.views.clear()
+            clear_frames(error.__traceback__)
+            raise
 
 
 class Call:
@@ -75,12 +83,22 @@ class Call:
 
     def compute(self) -> Any:
         """The results, still on the host."""
+        if (request := REQUESTS.get(self.plan.name)) and not self.leaves_device:
+            usages[self.target.index].require(request(self.args, self.kwargs), ahead=True)
         try:
             return self.plan.compute(*self.args, **self.kwargs)
+        except RuntimeError as error:
+            if size := refused_by_host(error):
+                # The host gives an output its new shape before it looks for the memory.
+                for tensor, view in self.written:
+                    view.as_strided_(tensor.size(), tensor.stride(), tensor.storage_offset())
+                if not self.leaves_device:
+                    usages[self.target.index].require(size)
+            raise
         finally:
             # Even a kernel that fails may have resized its output.
-            for tensor, view in self.written:
-                _follow(tensor, view)
+            if self.written:
+                _follow_all(iter(self.written))
 
     def lift(self, result: Any) -> Any:
         if on_host := self.plan.host_results:
@@ -149,6 +167,16 @@ class Call:
             if view.untyped_storage() is host and tensor is not view:
                 return tensor.untyped_storage()
         return device_storage(host, self.target)
+
+
+def _follow_all(written: Iterator[tuple[Tensor, Tensor]]) -> None:
+    try:
+        for tensor, view in written:
+            _follow(tensor, view)
+    except torch.OutOfMemoryError:
+        # The host has moved the other outputs too.
+        _follow_all(written)
+        raise
 
 
 def _follow(tensor: Tensor, view: Tensor) -> None:

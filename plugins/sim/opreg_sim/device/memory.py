@@ -5,9 +5,9 @@ A device storage owns nothing. It points into a host storage, which it keeps ali
 
 from __future__ import annotations
 
-import os
 from collections.abc import Callable
 from functools import partial
+from math import inf
 
 import torch
 from torch import Tensor, UntypedStorage
@@ -15,8 +15,12 @@ from torch import Tensor, UntypedStorage
 from opreg_ascend.chips import model_of
 from opreg_sim import _torch, state
 from opreg_sim.device.indices import DEVICES
+from opreg_sim.rules.memory import configured_fraction, run_out
+from opreg_sim.settings import Settings
 
 CPU = torch.device("cpu")
+# The vendor pads each request, and rounds it up to whole grains.
+_PADDING, _GRAIN = 32, 512
 
 
 class _Lease:
@@ -27,12 +31,19 @@ class _Lease:
 
 
 class Usage:
-    """The bytes that live storages hold, and the most that they have held: since a reset, and ever."""
+    """One card's allocator: the bytes that live storages hold, and the most, since a reset and ever."""
 
-    def __init__(self) -> None:
+    def __init__(self, index: int) -> None:
         self.peak = self.highest = 0
+        self._index = index
         self._leased = 0
         self._returned: list[int] = []
+        self._chosen_fraction: float | None = None
+        # A request that was refused beforehand, and is made all the same for a report.
+        self._excused = 0
+        # The rest follows from these settings.
+        self._settings: Settings | None = None
+        self._fraction, self._limit, self._slack = 1.0, inf, 0
 
     @property
     def current(self) -> int:
@@ -44,17 +55,51 @@ class Usage:
             self._leased -= returned[-1]
             del returned[-1]
 
-    def lease(self, size: int) -> _Lease:
-        """Count some bytes for as long as the result lives."""
+    @property
+    def fraction(self) -> float:
+        self._block(0)
+        return self._fraction
+
+    @fraction.setter
+    def fraction(self, share: float) -> None:
+        self._chosen_fraction, self._settings = share, None
+
+    def lease(self, size: int, *, is_new: bool = True) -> _Lease:
+        """Count some bytes for as long as the result lives. Only new ones can be refused."""
+        block = self._block(size)
+        held = self.current + block
+        if held > self._limit and is_new:
+            self.require(size)
         lease = _Lease()
-        lease.__del__ = partial(self._returned.append, size)
-        self._leased += size
-        self.peak = max(self.current, self.peak)
-        self.highest = max(self.peak, self.highest)
+        lease.__del__ = partial(self._returned.append, block)
+        self._leased += block
+        if held > self.peak:
+            self.peak, self.highest = held, max(held, self.highest)
         return lease
 
+    def require(self, size: int, *, ahead: bool = False) -> None:
+        """Refuse a request that does not fit. `ahead` means that its lease is still to come."""
+        block = self._block(size)
+        if self.current + block > self._limit and block:
+            if block != self._excused:
+                run_out(self._index, block, self.current, capacity(), self._fraction)
+            self._excused = block if ahead else 0
 
-usages = tuple(Usage() for _ in DEVICES)
+    def _block(self, size: int) -> int:
+        if state.current is not self._settings:
+            self._configure(state.settings())
+        return size and (size + self._slack) & -_GRAIN
+
+    def _configure(self, settings: Settings) -> None:
+        share = self._chosen_fraction
+        if share is None:
+            share = configured_fraction() if settings.limits else 1.0
+        self._fraction, self._limit = share, int(capacity() * share) if settings.limits else inf
+        self._slack = _GRAIN - 1 + (0 if settings.chip.startswith("Ascend950") else _PADDING)
+        self._settings = settings
+
+
+usages = tuple(map(Usage, range(len(DEVICES))))
 
 
 def host_storage(storage: UntypedStorage) -> UntypedStorage:
@@ -73,11 +118,26 @@ def device_storage(host: UntypedStorage, device: torch.device) -> UntypedStorage
 
 def follow_host(storage: UntypedStorage) -> None:
     """Resizing moves the host's memory, and would leave every view on the device dangling."""
-    host = host_storage(storage)
-    if host.data_ptr() != storage.data_ptr() or host.nbytes() != storage.nbytes():
+    host, attributes, before = host_storage(storage), storage.__dict__, storage.nbytes()
+    if host.data_ptr() == storage.data_ptr() and host.nbytes() == before:
+        return
+    grows = host.nbytes() > before
+    if not grows:
+        attributes.pop("lease", None)
+    try:
+        attributes["lease"] = usages[storage.device.index].lease(host.nbytes(), is_new=grows)
+    except torch.OutOfMemoryError:
+        host.resize_(before)
+        raise
+    finally:
         _torch.move_storage(storage, host.data_ptr(), host.nbytes())
-        storage.__dict__.pop("lease", None)
-        storage.__dict__["lease"] = usages[storage.device.index].lease(host.nbytes())
+
+
+def storage_shape(tensor: Tensor) -> torch.Size:
+    """The shape that a tensor's storage was made for. Where that is unknown, or outgrown, the tensor's own."""
+    storage = tensor.untyped_storage()
+    first: Tensor = storage.__dict__.get("first", tensor)
+    return first.shape if first.nbytes == storage.nbytes() else tensor.shape
 
 
 def host_view(tensor: Tensor) -> Tensor:
@@ -99,7 +159,9 @@ def device_view(tensor: Tensor, storage: UntypedStorage) -> Tensor:
     _torch.lay_over(view, storage, tensor)
     if tensor.is_conj() or tensor.is_neg():
         return _with_signs_of(tensor, view)
-    storage.__dict__["anchor"] = tensor
+    attributes = storage.__dict__
+    attributes["anchor"] = tensor
+    attributes.setdefault("first", tensor)
     return view
 
 
@@ -115,7 +177,3 @@ def capacity() -> int:
     """The bytes of one simulated card."""
     settings = state.settings()
     return settings.memory or model_of(settings.chip).memory_mib * 2**20
-
-
-def host_capacity() -> int:
-    return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")

@@ -12,7 +12,7 @@ from torch.multiprocessing.reductions import reduce_storage
 from torch.utils.backend_registration import generate_methods_for_privateuse1_backend
 
 from opreg_sim.device.indices import is_on_npu, resolve
-from opreg_sim.device.memory import CPU, device_storage, follow_host, host_storage
+from opreg_sim.device.memory import CPU, device_storage, follow_host, host_storage, usages
 
 _construct = UntypedStorage.__new__
 _new = UntypedStorage.new
@@ -33,6 +33,8 @@ def _construct_anywhere(cls: type[UntypedStorage], /, *args: Any, **kwargs: Any)
     device = kwargs.get("device")
     if device is not None and torch.device(device).type == "npu":
         place = resolve(torch.device(device))
+        if args and type(args[0]) is int:
+            usages[place.index].require(args[0], ahead=True)
         return device_storage(_construct(UntypedStorage, *args, **kwargs | {"device": CPU}), place)
     return _construct(cls, *args, **kwargs)
 
@@ -44,6 +46,8 @@ def _new_like(storage: UntypedStorage) -> Any:
 def _resize_anywhere(storage: UntypedStorage, size: int) -> Any:
     if not is_on_npu(storage):
         return _resize(storage, size)
+    if size > storage.nbytes():
+        usages[storage.device.index].require(size, ahead=True)
     _resize(host_storage(storage), size)
     follow_host(storage)
     return storage

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 import sys
 import warnings
+from collections.abc import Callable
 
 from opreg_sim.errors import ChipWarning, FallbackWarning, LimitError, LimitWarning
 from opreg_sim.state import current_chip
@@ -14,7 +15,12 @@ _ANYWAY = "To run it anyway, pass --no-limits to `opreg simulate`, or limits=Fal
 
 
 def refuse(
-    subject: str, problem: str, *, quote: str = "", cure: str = "", error: type[Exception] = LimitError
+    subject: str,
+    problem: str,
+    *,
+    quote: str = "",
+    cure: str = "",
+    error: Callable[[str], Exception] = LimitError,
 ) -> None:
     """A documented rule is broken. Under `--report` this returns, and the caller goes on as without limits.
 

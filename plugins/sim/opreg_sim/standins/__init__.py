@@ -17,7 +17,7 @@ import torch
 from opreg_core import services
 from opreg_sim import _torch, distributed, places, triton_adapter
 from opreg_sim.errors import NotSimulatedModule, not_simulated
-from opreg_sim.standins import formats, memory, metadata, operators, runtime, streams
+from opreg_sim.standins import formats, memory, metadata, operators, properties, runtime, streams
 from opreg_sim.standins.modules import imports_unasked, spec_for
 
 # Each stand-in, and what it offers: all the public names of a module here, "module.name", or
@@ -44,6 +44,8 @@ _SOURCES = {
     "torch_npu.contrib.transfer_to_npu": ("transfer",),
     "torch_npu.npu": (
         "runtime",
+        "options",
+        "properties",
         "memory",
         "seeding",
         "streams",
@@ -64,6 +66,7 @@ _SOURCES = {
         ),
         *(f"streams.{name}" for name in ("StreamContext", "current_stream", "default_stream", "set_stream")),
         "extras.get_soc_version",
+        "properties.get_cann_version",
         "runtime.is_bf16_supported",
         "streams.stream",
     ),
@@ -78,6 +81,7 @@ _SOURCES = {
     "torch_npu.testing.decorator": ("decorator",),
     "torch_npu.testing.common_utils": ("common_utils",),
     "torch_npu.testing.testcase": ("testcase",),
+    "torch_npu.utils": ("properties.get_cann_version",),
 }
 # Never loaded by a look at their parent's attributes.
 _ACT_ON_IMPORT = {"torch_npu.contrib.transfer_to_npu"}
@@ -99,6 +103,7 @@ def install() -> None:
     # An installed torch_npu holds its namespace back until it is imported. That now finds the stand-in.
     services.vendor_is_loaded("npu")
     formats.define_ops()
+    vars(torch.version)["cann"] = properties.CANN_VERSION
     vars(_put("torch_npu"))["npu_quant_max"] = torch.ops.npu.npu_quant_max
     for source in (memory, runtime, streams):
         _torch.answer_accelerator_calls(source.ACCELERATOR_ANSWERS)

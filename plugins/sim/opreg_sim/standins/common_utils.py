@@ -15,6 +15,7 @@ import torch
 from torch import Tensor
 
 from opreg_sim.standins.formats import npu_format_cast
+from opreg_sim.standins.properties import CANN_VERSION
 from opreg_sim.standins.runtime import set_device
 from opreg_sim.state import current_chip
 
@@ -28,7 +29,7 @@ __all__ = [
 ]
 
 _ANY_FORMAT = -1
-_CANN_VERSION = (9, 1, 0)
+_CANN_VERSION = tuple(map(int, CANN_VERSION.split(".")))
 
 
 class SkipIfNotGteCANNVersion:

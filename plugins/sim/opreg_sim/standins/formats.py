@@ -7,13 +7,13 @@ the tag, and CPU kernels can read it.
 from __future__ import annotations
 
 from collections.abc import Sequence
-from enum import IntEnum
 from typing import Any, NoReturn
 
 import torch
 from torch import Tensor
 from torch.library import Library
 
+from opreg_ascend.formats import HOST_TAG, Format
 from opreg_core import ArgumentError
 from opreg_sim import _torch
 from opreg_sim.device.execution import execute
@@ -21,37 +21,29 @@ from opreg_sim.device.indices import is_on_npu
 from opreg_sim.device.memory import host_storage
 from opreg_sim.device.plans import Plan
 from opreg_sim.errors import NotSimulatedError, not_simulated
+from opreg_sim.rules.formats import current_format, granted_format
 
 __all__ = ["Format", "empty_with_format", "get_npu_format", "npu_format_cast", "npu_format_cast_"]
 
 # torch's own dtypes arrive as their numbers too.
 _FLOAT8_BY_CODE = {23: "float8_e5m2", 24: "float8_e4m3fn", 291: "float8_e5m2", 292: "float8_e4m3fn"}
 
-_TAG = "npu_format"
+_OF_ANY_RANK = (Format.NCHW, Format.NHWC, Format.ND, Format.FRACTAL_NZ, Format.NCDHW)
+_OF_IMAGES = (Format.NC1HWC0, Format.FRACTAL_Z)
+
 _library = Library("npu", "FRAGMENT")
 
 
-class Format(IntEnum):
-    NCHW = 0
-    ND = 2
-    FRACTAL_NZ = 29
-
-    def __str__(self) -> str:
-        return self.name
-
-
 def npu_format_cast(input: Tensor, acl_format: int | Tensor, **dtypes: Any) -> Tensor:
-    """A copy in another storage format: 0 (NCHW), 2 (ND) or 29 (FRACTAL_NZ), or that of another tensor."""
+    """A copy in a storage format, or in that of another tensor. Between base formats, the input, relabelled."""
     _require_device(input, "npu_format_cast")
-    cast: Tensor = torch.ops.npu.npu_format_cast(input, _number(acl_format), **dtypes)
+    cast: Tensor = torch.ops.npu.npu_format_cast(input, int(_format_for(input, acl_format)), **dtypes)
     return cast
 
 
 def npu_format_cast_(input: Tensor, acl_format: int | Tensor) -> Tensor:
     """Change the storage format of a tensor, and so of all its views."""
-    _require_device(input, "npu_format_cast_")
-    vars(host_storage(input.untyped_storage()))[_TAG] = _number(acl_format)
-    return input
+    return _cast_in_place("npu_format_cast_", input, acl_format)
 
 
 def empty_with_format(
@@ -60,14 +52,12 @@ def empty_with_format(
     """`options` are those of `torch.empty`."""
     if base_addr_aligned_kb is not None:
         raise NotSimulatedError(f"{not_simulated('base_addr_aligned_kb')}.")
-    empty = torch.empty(size, **options)
-    _require_device(empty, "empty_with_format")
-    return npu_format_cast_(empty, acl_format)
+    return _cast_in_place("empty_with_format", torch.empty(size, **options), acl_format)
 
 
 def get_npu_format(tensor: Tensor) -> Format:
     _require_device(tensor, "get_npu_format")
-    return Format(getattr(host_storage(tensor.untyped_storage()), _TAG, Format.ND))
+    return current_format(tensor)
 
 
 def define_ops() -> None:
@@ -95,18 +85,29 @@ def _require_device(tensor: Tensor, function: str) -> None:
         raise ArgumentError("input", "be a tensor on the npu", got, function)
 
 
-def _number(acl_format: int | Tensor) -> int:
+def _format_for(tensor: Tensor, acl_format: int | Tensor) -> Format:
     number = int(get_npu_format(acl_format) if isinstance(acl_format, Tensor) else acl_format)
-    if number not in (0, 2, 29):
+    if number not in _OF_ANY_RANK and not (number in _OF_IMAGES and tensor.dim() == 4):
+        known = [", ".join(f"{one.value} ({one})" for one in kind) for kind in (_OF_ANY_RANK, _OF_IMAGES)]
         raise NotSimulatedError(
-            f"{not_simulated(f'Storage format {number}')}, which has 0 (NCHW), 2 (ND) and 29 (FRACTAL_NZ)."
+            f"{not_simulated(f'Storage format {number}')}, which has {known[0]}, and for 4-D tensors {known[1]}."
         )
-    return number
+    return Format(number)
+
+
+def _relabel(tensor: Tensor, acl_format: Format) -> Tensor:
+    vars(host_storage(tensor.untyped_storage()))[HOST_TAG] = int(acl_format)
+    return tensor
+
+
+def _cast_in_place(function: str, tensor: Tensor, acl_format: int | Tensor) -> Tensor:
+    _require_device(tensor, function)
+    return _relabel(tensor, granted_format(function, tensor, _format_for(tensor, acl_format)))
 
 
 def _tagged_copy(tensor: Tensor, acl_format: int) -> Tensor:
     copy = tensor.clone(memory_format=torch.contiguous_format)
-    vars(copy.untyped_storage())[_TAG] = acl_format
+    vars(copy.untyped_storage())[HOST_TAG] = acl_format
     return copy
 
 
@@ -115,7 +116,10 @@ _CAST = Plan("npu::npu_format_cast", _tagged_copy, ("input", "acl_format"), writ
 
 @_torch.hide_from_dynamo
 def _cast(tensor: Tensor, acl_format: int, **dtypes: Any) -> Any:
-    return execute(_CAST, (tensor, _number(acl_format)), {})
+    granted = granted_format("npu_format_cast", tensor, _format_for(tensor, acl_format))
+    if granted.is_tiled or current_format(tensor).is_tiled:
+        return execute(_CAST, (tensor, int(granted)), {})
+    return _relabel(tensor, granted)
 
 
 def _cast_meta(tensor: Tensor, acl_format: int, **dtypes: Any) -> Tensor:

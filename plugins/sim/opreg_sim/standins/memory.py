@@ -2,14 +2,20 @@
 
 from __future__ import annotations
 
+import os
+import re
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
-from opreg_sim.device.memory import host_capacity, usages
+from opreg_sim.device import indices
+from opreg_sim.device.memory import capacity, usages
 from opreg_sim.standins.runtime import DeviceLike, require_device
+from opreg_sim.state import settings
 
 __all__ = [
     "empty_cache",
+    "get_per_process_memory_fraction",
     "max_memory_allocated",
     "max_memory_cached",
     "max_memory_reserved",
@@ -24,9 +30,14 @@ __all__ = [
     "reset_max_memory_allocated",
     "reset_max_memory_cached",
     "reset_peak_memory_stats",
+    "set_per_process_memory_fraction",
 ]
 
 _FIGURES = ("allocated_bytes", "active_bytes", "reserved_bytes")
+_MEMINFO = Path("/proc/meminfo")
+
+# For each device of so many, the least that the host has had for it, its own tensors included.
+_host_shares: dict[tuple[int, int], int] = {}
 
 
 def memory_allocated(device: DeviceLike = None) -> int:
@@ -69,9 +80,31 @@ def memory_summary(device: DeviceLike = None, abbreviated: bool = False) -> str:
 
 
 def mem_get_info(device: DeviceLike = None) -> tuple[int, int]:
-    """Free and total bytes, as if the device had the host's memory to itself."""
-    total = host_capacity()
-    return max(total - memory_allocated(device), 0), total
+    """Free and total bytes. Serving engines take all that is free, so the host must be able to give it."""
+    index, total, held = require_device(device), capacity(), memory_allocated(device)
+    cards = settings().devices or indices.count() or 1
+    share = held + _available_on_host() // cards
+    # Engines measure by differences. The host's figure wavers, and misses tensors that are not yet written.
+    share = _host_shares[index, cards] = min(share, _host_shares.get((index, cards), share))
+    return max(min(total, share) - held, 0), total
+
+
+def _available_on_host() -> int:
+    found = _MEMINFO.exists() and re.search(r"MemAvailable: *(\d+) kB", _MEMINFO.read_text())
+    return int(found[1]) * 1024 if found else os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+
+
+def set_per_process_memory_fraction(fraction: float, device: DeviceLike = None) -> None:
+    usage = usages[require_device(device)]
+    if not isinstance(fraction, float):
+        raise TypeError(f"Invalid type for fraction argument, must be `float`, not {type(fraction).__name__}")
+    if not 0 <= fraction <= 1:
+        raise ValueError(f"Invalid fraction value: {fraction}. Allowed range: 0~1")
+    usage.fraction = fraction
+
+
+def get_per_process_memory_fraction(device: DeviceLike = None) -> float:
+    return usages[require_device(device)].fraction
 
 
 def empty_cache() -> None:

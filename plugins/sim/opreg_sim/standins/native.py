@@ -7,9 +7,18 @@ from torch import Tensor
 
 from opreg_sim._torch import storage_use_count as _storage_Use_Count
 from opreg_sim.standins.graphs import TaskGroup as _NPUTaskGroupHandle
+from opreg_sim.standins.options import get_option as _npu_getOption
+from opreg_sim.standins.options import set_option as _npu_setOption
 from opreg_sim.standins.streams import set_stream
 
-__all__ = ["_NPUTaskGroupHandle", "_npu_setStream", "_storage_Use_Count", "_weak_ref_tensor"]
+__all__ = [
+    "_NPUTaskGroupHandle",
+    "_npu_getOption",
+    "_npu_setOption",
+    "_npu_setStream",
+    "_storage_Use_Count",
+    "_weak_ref_tensor",
+]
 
 
 def _weak_ref_tensor(tensor: Tensor) -> Tensor:

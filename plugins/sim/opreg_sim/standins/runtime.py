@@ -1,13 +1,11 @@
-"""`torch.npu`: the devices, and settings that change nothing here."""
+"""`torch.npu`: the devices, and which one is selected."""
 
 from __future__ import annotations
 
 import os
 import re
 from collections.abc import Callable
-from dataclasses import dataclass
 from functools import partial
-from types import SimpleNamespace
 from typing import Any, TypeAlias
 
 import torch
@@ -15,18 +13,14 @@ from torch import Tensor
 
 from opreg_core import ArgumentError
 from opreg_sim.device import indices
-from opreg_sim.device.memory import host_capacity
-from opreg_sim.rules import options
 from opreg_sim.standins import capture
-from opreg_sim.state import current_chip
+from opreg_sim.state import current_chip, settings
 
 __all__ = [
     "_initialized",
     "_is_in_bad_fork",
     "_lazy_call",
     "_lazy_init",
-    "config",
-    "conv",
     "current_device",
     "device",
     "device_count",
@@ -34,20 +28,14 @@ __all__ = [
     "get_amp_supported_dtype",
     "get_autocast_dtype",
     "get_device_capability",
-    "get_device_name",
-    "get_device_properties",
     "init",
     "is_autocast_enabled",
     "is_available",
     "is_bf16_supported",
     "is_initialized",
-    "is_jit_compile_false",
-    "matmul",
     "set_autocast_dtype",
     "set_autocast_enabled",
-    "set_compile_mode",
     "set_device",
-    "set_option",
     "synchronize",
 ]
 
@@ -56,20 +44,10 @@ DeviceLike: TypeAlias = torch.device | str | int | None
 # Activation checkpointing saves the random state only of a device that says so.
 _initialized = True
 
-config = SimpleNamespace(allow_internal_format=True)
-matmul = SimpleNamespace(allow_hf32=False)
-conv = SimpleNamespace(allow_hf32=False)
-
 is_autocast_enabled = partial(torch.is_autocast_enabled, "npu")
 set_autocast_enabled = partial(torch.set_autocast_enabled, "npu")
 get_autocast_dtype = partial(torch.get_autocast_dtype, "npu")
 set_autocast_dtype = partial(torch.set_autocast_dtype, "npu")
-
-
-@dataclass(frozen=True)
-class DeviceProperties:
-    name: str
-    total_memory: int
 
 
 def require_device(device: DeviceLike) -> int:
@@ -88,9 +66,6 @@ def is_available() -> bool:
 
 def is_initialized() -> bool:
     return True
-
-
-is_jit_compile_false = is_initialized
 
 
 def _is_in_bad_fork() -> bool:
@@ -139,15 +114,6 @@ class device_of(device):
         super().__init__(obj.device if indices.is_on_npu(obj) else -1)
 
 
-def get_device_name(device_name: DeviceLike = None) -> str:
-    require_device(device_name)
-    return current_chip()
-
-
-def get_device_properties(device_name: DeviceLike = None) -> DeviceProperties:
-    return DeviceProperties(get_device_name(device_name), host_capacity())
-
-
 def get_device_capability(device: DeviceLike = None) -> tuple[int, ...] | None:
     """An npu has none. The vendor gives what the user has set for code that was written for CUDA."""
     found = re.fullmatch(r"(\d+)\.(\d+)", os.environ.get("TORCH_NPU_DEVICE_CAPABILITY", "").strip())
@@ -164,15 +130,10 @@ def is_bf16_supported(including_emulation: bool = False) -> bool:
 
 
 def get_amp_supported_dtype() -> list[torch.dtype]:
-    return [torch.float16, torch.bfloat16]
-
-
-def set_compile_mode(jit_compile: bool = False) -> None:
-    options.chosen["jit_compile"] = bool(jit_compile)
-
-
-def set_option(option: dict[str, Any]) -> None:
-    """The options tune the vendor's compiler, which is not here."""
+    """autocast switches itself off, with a warning, for any other."""
+    return (
+        [torch.float16, torch.bfloat16] if is_bf16_supported() or not settings().limits else [torch.float16]
+    )
 
 
 def _exchange_device(index: int) -> int:

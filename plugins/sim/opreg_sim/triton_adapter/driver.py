@@ -12,13 +12,14 @@ from triton.backends import Backend, backends
 from triton.backends.compiler import GPUTarget
 from triton.runtime.autotuner import Autotuner
 
+from opreg_ascend.chips import model_of
 from opreg_sim.standins import runtime
 from opreg_sim.state import current_chip
 
 
 def _device_properties(device: Any = None) -> dict[str, int]:
-    # A 910B4's. Kernels only divide their work by these.
-    return {"num_aicore": 20, "num_vectorcore": 40}
+    model = model_of(current_chip())
+    return {"num_aicore": model.cube_cores, "num_vectorcore": model.vector_cores}
 
 
 class _Driver:

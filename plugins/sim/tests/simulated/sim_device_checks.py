@@ -167,7 +167,7 @@ def test_memory_is_freed_without_the_collector():
         before = torch.npu.memory_allocated()
         tensor = torch.ones(1024, device="npu")
         host = weakref.ref(tensor.untyped_storage().host)
-        assert torch.npu.memory_allocated() == before + 4096
+        assert torch.npu.memory_allocated() == before + 4096 + 512
         for _ in range(5):
             torch.cat([tensor.add_(1), tensor]).max(0)
         del tensor

@@ -115,7 +115,7 @@ def test_the_npu_follows_the_cpus_choice_of_kernel(demo):
 
 
 def test_kernels_see_the_nz_tag(demo):
-    plain = torch.ones(2, device="npu")
+    plain = torch.ones(2, 2, device="npu")
     assert torch_npu.npu_tag(torch_npu.npu_format_cast(plain, 29)[1:]).item() == 29
     assert torch_npu.npu_tag(plain).item() == -1
 

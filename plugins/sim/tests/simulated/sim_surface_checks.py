@@ -39,8 +39,6 @@ def test_the_device():
     assert torch_npu.npu is torch.npu and torch.npu.is_available() and torch.npu.device_count() == 1
     names = {acl.get_soc_name(), torch.npu.get_device_name(0), torch.npu.get_device_properties("npu").name}
     assert names == {"Ascend910B4"} and torch_catlass.get_npu_arch() == 2201
-    free, total = torch.npu.mem_get_info()
-    assert total - free == torch.npu.memory_stats()["allocated_bytes.all.current"]
 
 
 def test_each_atb_op_is_where_the_vendor_has_it():
@@ -124,9 +122,9 @@ def test_the_nz_tag_follows_the_storage():
 
 
 def test_a_format_cast_passes_gradients():
-    x = torch.ones(2, device="npu", requires_grad=True)
-    (torch_npu.npu_format_cast(x, 29) * 3).sum().backward()
-    assert x.grad.tolist() == [3, 3]
+    x = torch.ones(1, 2, device="npu", requires_grad=True)
+    (torch_npu.npu_format_cast(x, 29) * 3 + torch_npu.npu_format_cast(x, 2)).sum().backward()
+    assert x.grad.tolist() == [[4, 4]]
 
 
 @pytest.mark.parametrize(
