@@ -37,7 +37,13 @@ _library = Library("npu", "FRAGMENT")
 def npu_format_cast(input: Tensor, acl_format: int | Tensor, **dtypes: Any) -> Tensor:
     """A copy in a storage format, or in that of another tensor. Between base formats, the input, relabelled."""
     _require_device(input, "npu_format_cast")
-    cast: Tensor = torch.ops.npu.npu_format_cast(input, int(_format_for(input, acl_format)), **dtypes)
+    wanted = _format_for(input, acl_format)
+    # A traced op may not return its input.
+    if not torch.compiler.is_compiling() and _torch.is_plain(input):
+        wanted = granted_format("npu_format_cast", input, wanted)
+        if not (wanted.is_tiled or current_format(input).is_tiled):
+            return _relabel(input, wanted)
+    cast: Tensor = torch.ops.npu.npu_format_cast(input, int(wanted), **dtypes)
     return cast
 
 
@@ -117,9 +123,7 @@ _CAST = Plan("npu::npu_format_cast", _tagged_copy, ("input", "acl_format"), writ
 @_torch.hide_from_dynamo
 def _cast(tensor: Tensor, acl_format: int, **dtypes: Any) -> Any:
     granted = granted_format("npu_format_cast", tensor, _format_for(tensor, acl_format))
-    if granted.is_tiled or current_format(tensor).is_tiled:
-        return execute(_CAST, (tensor, int(granted)), {})
-    return _relabel(tensor, granted)
+    return execute(_CAST, (tensor, int(granted)), {})
 
 
 def _cast_meta(tensor: Tensor, acl_format: int, **dtypes: Any) -> Tensor:

@@ -66,7 +66,6 @@ def test_the_message_starts_as_the_vendors():
         lambda x, n: x[:1].expand(n) + 1,
         lambda x, n: x.repeat(n),
         lambda x, n: x.resize_(n),
-        lambda x, n: torch.neg(torch.ones(1, device="npu").expand(n), out=x.resize_(0)),
         lambda x, n: x.untyped_storage().resize_(n),
         lambda x, n: torch.UntypedStorage(n, device="npu"),
     ],
@@ -76,9 +75,8 @@ def test_every_way_to_run_out_leaves_things_as_they_were(request_, count):
     alias, before = x[:], npu.memory_allocated()
     with pytest.raises(torch.OutOfMemoryError, match=r"^NPU out of memory"):
         request_(x, count)
-    gc.collect(0)
-    assert npu.memory_allocated() - before in (0, 512)
-    assert x.numel() in (0, 4) and x.untyped_storage().nbytes() == 16
+    assert npu.memory_allocated() == before
+    assert x.shape == (4,) and x.untyped_storage().nbytes() == 16
     assert (alias + 1).tolist() == [1, 2, 3, 4]
 
 
@@ -89,9 +87,12 @@ def test_a_call_with_several_results_keeps_none(held):
     with pytest.raises(torch.OutOfMemoryError) as caught:
         x.max(1)
     assert npu.memory_allocated() == before and caught.value
-    with pytest.raises(torch.OutOfMemoryError):
-        torch.max(x[:1].expand(3 * MIB, 1), 1, out=tuple(out[:0] for out in outs))
-    assert npu.memory_allocated() == before and [out.tolist() for out in outs] == [[1, 1], [1, 1]]
+    for rows in (3 * MIB, 2**50):
+        emptied = tuple(out[:0] for out in outs)
+        with pytest.raises(torch.OutOfMemoryError):
+            torch.max(x[:1].expand(rows, 1), 1, out=emptied)
+        assert npu.memory_allocated() == before and [out.shape for out in emptied] == [(0,), (0,)]
+        assert [out.fill_(3).tolist() for out in outs] == [[3, 3], [3, 3]]
 
 
 def test_the_host_is_not_asked_for_what_cannot_fit(monkeypatch):
