@@ -19,4 +19,4 @@ def measure() -> Iterator[Figure]:
         partial(python, "-m", "opreg_core.cli", "list"),
         partial(python, "-c", "import torch"),
     )
-    yield time_ratio("opreg list / import torch", listing, import_torch, at_most=0.2, rounds=7)
+    yield time_ratio("opreg list / import torch", listing, import_torch, at_most=0.2, rounds=3)

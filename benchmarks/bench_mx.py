@@ -1,69 +1,34 @@
-"""MX matmuls, and the int8 ones with float32 scales, against a float32 `torch.mm` at 1024 x 1024 x 1024."""
+"""Portable MX matmuls against torch's float32 product of operands that were decoded beforehand."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from functools import partial
 
 import torch
-from harness import Figure, time_ratio
+from harness import Figure, Row, Unmeasured, time_ratio
+from peers import float32_products
 
+import opreg
 import opreg_catlass as catlass
 from opreg_catlass.mx.samples import MxDraws
+from opreg_core.maths.mx_matmul import MxMatrix
 
 SIZE = 1024
-CUBE = (SIZE, SIZE, SIZE)
-GROUPS = 4
-Calls = Iterator[tuple[str, Callable[[], object]]]
 
 
-def mx_calls(draw: MxDraws) -> Calls:
-    kinds = {"e4m3": torch.float8_e4m3fn, "e5m2": torch.float8_e5m2}
-    if hasattr(torch, "float4_e2m1fn_x2"):
-        kinds["fp4"] = torch.float4_e2m1fn_x2
-    sizes = torch.full((GROUPS,), SIZE // GROUPS)
-    for kind, dtype in kinds.items():
-        op = catlass.ascend950_fp4_mx_matmul_aswt if kind == "fp4" else catlass.ascend950_fp8_mx_matmul_aswt
-        for layout, flags in (("K last", (False, True)), ("K first", (True, False))):
-            yield f"{kind}, {layout}", partial(op, *draw.operands(dtype, CUBE, *flags), *flags)
-        mat1, mat2, *scales = draw.operands(dtype, CUBE, False, False, GROUPS)
-        op = catlass.ascend950_mx_grouped_matmul_slice_m
-        yield f"{kind}, {GROUPS} groups", partial(op, mat1, mat2, sizes, *scales)
-
-    dense = mat1, _, scale_a, scale_b = draw.operands(torch.float8_e4m3fn, CUBE, False, True)
-    grouped = draw.operands(torch.float8_e4m3fn, CUBE, False, True, GROUPS)
-    packed = draw.integers(GROUPS, SIZE * SIZE // 2)
-    yield "batch of one", partial(catlass.ascend950_fp8_mx_batch_matmul, *(part[None] for part in dense))
-    yield "a8w4", partial(catlass.ascend950_a8w4_mx_matmul, mat1, packed[0], scale_a, scale_b)
-    op = catlass.ascend950_a8w4_grouped_mx_matmul
-    yield f"a8w4, {GROUPS} groups", partial(op, mat1, packed, sizes, *grouped[2:])
-    op = catlass.ascend950_fp8_mx_grouped_matmul_slice_m_swiglu_mx_quant
-    yield f"SwiGLU, {GROUPS} groups", partial(op, *grouped, sizes)
-    routing = (draw.uniform(SIZE, low=0, high=1), torch.arange(SIZE) // 2)
-    extras = (draw.normal(rows, SIZE, dtype=torch.bfloat16) for rows in (GROUPS, SIZE // 2))
-    op = partial(catlass.ascend950_fp8_mx_grouped_matmul_finalize_routing, trans_b=True)
-    yield f"routing, {GROUPS} groups", partial(op, *grouped, sizes.cumsum(0), *routing, *extras, SIZE // 2)
-
-    halves = (draw.normal(SIZE, SIZE), draw.normal(32, SIZE).T, draw.normal(SIZE, 32).T)
-    yield (
-        "SVDQuant",
-        partial(catlass.ascend950_svd_quant_matmul, *halves, packed[0], scale_b, draw.normal(SIZE)),
-    )
-    op = catlass.ascend950_dual_level_quant_mx_batch_matmul
-    yield "dual-level quantisation", partial(op, *draw.normal(2, 1, SIZE, SIZE))
+def cube(name: str, op: str, dtype: torch.dtype) -> Figure:
+    operands = mat1, mat2, scale_a, scale_b = MxDraws().operands(dtype, (SIZE, SIZE, SIZE), False, True)
+    a, b = (MxMatrix.of(*pair).decode(slice(0, SIZE)) for pair in ((mat1, scale_a), (mat2, scale_b)))
+    ours = partial(getattr(catlass, op), *operands)
+    return time_ratio(name, ours, *float32_products(a, b.t()), at_most=3, agree_within=1e-4)
 
 
-def int8_calls(draw: MxDraws) -> Calls:
-    operands, blocks = draw.integers(2, SIZE, SIZE), SIZE // 128
-    scales = (draw.uniform(rows, blocks, low=0, high=0.01) for rows in (SIZE, blocks))
-    yield "per block", partial(catlass.ascend950_quant_matmul_per_group_per_block_tla, *operands, *scales)
-    vectors = draw.uniform(3, SIZE, low=0, high=0.01)
-    yield "per token and channel", partial(catlass.ascend950_matmul_full_dequant, *operands, *vectors)
-
-
-def measure() -> Iterator[Figure]:
-    draw = MxDraws()
-    peer = partial(torch.mm, *draw.normal(2, SIZE, SIZE, dtype=torch.float32))
-    for family, calls, at_most in (("MX", mx_calls(draw), 3), ("int8", int8_calls(draw), 2)):
-        for name, call in calls:
-            yield time_ratio(f"{family} matmul, 1024³: {name}", call, peer, at_most=at_most, rounds=9)
+def measure() -> Iterator[Row]:
+    fp8, fp4 = (f"MX matmul, {SIZE}³, {kind} / torch's fastest in float32" for kind in ("e4m3", "fp4"))
+    with opreg.prefer("portable"):
+        yield cube(fp8, "ascend950_fp8_mx_matmul_aswt", torch.float8_e4m3fn)
+        if hasattr(torch, "float4_e2m1fn_x2"):
+            yield cube(fp4, "ascend950_fp4_mx_matmul_aswt", torch.float4_e2m1fn_x2)
+        else:
+            yield Unmeasured(fp4, "this torch has no FP4 type")

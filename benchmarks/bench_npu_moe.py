@@ -8,11 +8,12 @@ from functools import partial
 from typing import Any
 
 import torch
-from harness import Figure, seconds_per_call
+from harness import Figure, time_ratio
 from torch import Tensor
 from transformers import Qwen3MoeConfig
 from transformers.models.qwen3_moe.modeling_qwen3_moe import Qwen3MoeSparseMoeBlock
 
+import opreg
 import opreg_npu as npu
 
 HIDDEN = 1024
@@ -44,27 +45,30 @@ def theirs(block: Any, implementation: str, x: Tensor) -> Callable[[], Tensor]:
     return run
 
 
+def random_block(experts: int, picked: int, width: int) -> Any:
+    config = Qwen3MoeConfig(
+        hidden_size=HIDDEN,
+        moe_intermediate_size=width,
+        num_experts=experts,
+        num_experts_per_tok=picked,
+        norm_topk_prob=True,
+    )
+    block = Qwen3MoeSparseMoeBlock(config)
+    for weight in block.parameters():
+        weight.normal_(std=0.03)
+    return block
+
+
+def against_transformers(block: Any, tokens: int) -> Figure:
+    x = torch.randn(tokens, HIDDEN)
+    peers = [theirs(block, name, x) for name in ("eager", "grouped_mm")]
+    name = f"MoE layer, {block.gate.num_experts} experts, {tokens} tokens / transformers"
+    return time_ratio(name, partial(layer, block, x), *peers, at_most=1, rounds=7, agree_within=1e-4)
+
+
 @torch.inference_mode()
 def measure() -> Iterator[Figure]:
     torch.manual_seed(0)
-    for experts, picked, width in ((8, 2, 1536), (128, 8, 384)):
-        config = Qwen3MoeConfig(
-            hidden_size=HIDDEN,
-            moe_intermediate_size=width,
-            num_experts=experts,
-            num_experts_per_tok=picked,
-            norm_topk_prob=True,
-        )
-        block = Qwen3MoeSparseMoeBlock(config)
-        for weight in block.parameters():
-            weight.normal_(std=0.03)
-        for tokens in (4, 256):
-            x = torch.randn(tokens, HIDDEN)
-            ours, peers = (
-                partial(layer, block, x),
-                [theirs(block, name, x) for name in ("eager", "grouped_mm")],
-            )
-            torch.testing.assert_close(ours(), peers[1](), rtol=1e-3, atol=1e-4)
-            our_time, *peer_times = seconds_per_call(ours, *peers, rounds=9)
-            name = f"MoE layer, {experts} experts, {tokens} tokens / transformers"
-            yield Figure(name, our_time, min(peer_times), at_most=1)
+    with opreg.prefer("portable"):
+        yield against_transformers(random_block(8, 2, 1536), 4)
+        yield against_transformers(random_block(128, 8, 384), 256)

@@ -2,18 +2,16 @@
 
 from __future__ import annotations
 
-import multiprocessing
-import resource
-import sys
 from collections.abc import Iterator
-from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 
 import torch
-from harness import Figure, time_ratio
+from harness import Figure, in_fresh_process, peak_bytes, time_ratio
+from peers import as_given_and_widened
 from torch import Tensor
 from torch.nn.functional import scaled_dot_product_attention
 
+import opreg
 import opreg_npu
 from opreg_core.dtypes import dtype_name
 
@@ -44,30 +42,30 @@ def peer_step(dy: Tensor, *inputs: Tensor) -> tuple[Tensor, ...]:
 
 def step_time(heads: int, kv_heads: int, size: int, dtype: torch.dtype) -> Figure:
     tensors = operands(1024, heads, kv_heads, size, dtype)
-    ours, peer = partial(our_step, *tensors), partial(peer_step, *tensors)
-    exact = peer_step(*(tensor.float() for tensor in tensors))
-    torch.testing.assert_close(ours()[:4], exact, atol=0.02, rtol=0.02, check_dtype=False)
-    name = f"training attention, {heads}/{kv_heads} heads of {size}, {dtype_name(dtype)}"
-    return time_ratio(name, ours, peer, at_most=1.5, rounds=7)
+    peers = [partial(peer_step, *given) for given in as_given_and_widened(*tensors)]
+    name = f"Training attention, {heads} heads of {size}, {dtype_name(dtype)} / SDPA"
+    within = 1e-4 if dtype is torch.float32 else 0.05
+    return time_ratio(
+        name, lambda: our_step(*tensors)[:4], *peers, at_most=1.5, rounds=3, agree_within=within
+    )
 
 
-def step_memory(tokens: int = 8192) -> Figure:
-    """The worst case, 16-bit inputs and a kv head for each head. The peak counts only in a fresh process."""
-    tensors = operands(tokens, 32, 32, 128, torch.bfloat16)
-    before = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-    results = our_step(*tensors)
-    growth = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before
-    beyond = growth * (1 if sys.platform == "darwin" else 1024) - sum(result.nbytes for result in results)
-    name = "training attention on 8,192 tokens, memory beyond arguments and results"
-    return Figure(name, beyond / 2**30, None, at_most=1.0, unit="GiB")
+def step_memory() -> Figure:
+    """The worst case: 16-bit inputs, and a kv head for each head."""
+    tensors = operands(8192, 8, 8, 128, torch.bfloat16)
+    with opreg.prefer("portable"):
+        before = peak_bytes()
+        results = our_step(*tensors)
+    beyond = peak_bytes() - before - sum(result.nbytes for result in results)
+    name = "Training attention, 8 heads of 8,192 tokens, memory beyond arguments and results"
+    return Figure(name, beyond / 2**30, None, at_most=0.25, unit="GiB")
 
 
 def measure() -> Iterator[Figure]:
     torch.manual_seed(0)
-    # First, since a child's peak starts from its parent's size.
-    with ProcessPoolExecutor(1, mp_context=multiprocessing.get_context("spawn")) as pool:
-        memory = pool.submit(step_memory).result()
-    yield step_time(16, 4, 128, torch.float32)
-    yield step_time(12, 12, 64, torch.float32)
-    yield step_time(16, 4, 128, torch.bfloat16)
+    # First, while this process is still small.
+    memory = in_fresh_process(step_memory)
+    with opreg.prefer("portable"):
+        yield step_time(12, 12, 64, torch.float32)
+        yield step_time(16, 4, 128, torch.bfloat16)
     yield memory

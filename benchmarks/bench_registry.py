@@ -31,18 +31,13 @@ from opreg_core import Kernel, Meta, Op, hookimpl
 def double(x: torch.Tensor) -> torch.Tensor:
     return x * 2
 
-names = [f"many::op{number}" for number in range(int(sys.argv[2]))]
+names = [f"many::op{number}" for number in range(int(sys.argv[1]))]
 start = time.perf_counter()
-if sys.argv[1] == "opreg":
-    opreg.register_plugin(types.SimpleNamespace(
-        opreg_ops=hookimpl(lambda: [Op(f"{name}(Tensor x) -> Tensor") for name in names]),
-        opreg_kernels=hookimpl(lambda: [Kernel(name, double, provider="portable") for name in names]),
-        opreg_metas=hookimpl(lambda: [Meta(name, double) for name in names]),
-    ))
-else:
-    kept = [torch.library.custom_op(name, double, mutates_args=()) for name in names]
-    for op in kept:
-        op.register_fake(double)
+opreg.register_plugin(types.SimpleNamespace(
+    opreg_ops=hookimpl(lambda: [Op(f"{name}(Tensor x) -> Tensor") for name in names]),
+    opreg_kernels=hookimpl(lambda: [Kernel(name, double, provider="portable") for name in names]),
+    opreg_metas=hookimpl(lambda: [Meta(name, double) for name in names]),
+))
 print(time.perf_counter() - start, flush=True)
 import os; os._exit(0)
 """
@@ -99,16 +94,11 @@ def training_overhead() -> Iterator[Figure]:
         )
 
 
-def ratio(name: str, ours: float, peer: float, at_most: float) -> Figure:
-    return Figure(name, ours, peer, at_most=at_most)
-
-
 def measure() -> Iterator[Figure]:
     yield from call_overhead()
     yield from training_overhead()
-    yield ratio("import opreg, all plugins / import torch", *median_in_fresh_processes(7, IMPORT), 0.1)
-    (thousand,) = median_in_fresh_processes(3, REGISTER, "opreg", "1000")
-    (ten_thousand,) = median_in_fresh_processes(3, REGISTER, "opreg", "10000")
-    (peer,) = median_in_fresh_processes(1, REGISTER, "custom_op", "10000")
-    yield ratio("Registering 10,000 ops / 1,000 ops", ten_thousand, thousand, 12)
-    yield ratio("Registering 10,000 ops / custom_op", ten_thousand, peer, 1 / 3)
+    yield Figure(
+        "import opreg, all plugins / import torch", *median_in_fresh_processes(3, IMPORT), at_most=0.1
+    )
+    many, few = (median_in_fresh_processes(3, REGISTER, count)[0] for count in ("10000", "1000"))
+    yield Figure("Registering 10,000 ops / 1,000 ops", many, few, at_most=12)

@@ -7,24 +7,24 @@ from collections.abc import Callable, Iterator
 import torch
 from harness import Figure, time_ratio
 from torch import Tensor
-from transformers import AutoModelForCausalLM
+from transformers import AutoModelForCausalLM, logging
 
 import opreg_sim
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
 
-def training_step(tokens: Tensor, losses: list[float]) -> Callable[[], None]:
+def training_step(tokens: Tensor) -> Callable[[], Tensor]:
     """Forward, backward and AdamW on the tokens' device, with every default left alone."""
     model = AutoModelForCausalLM.from_pretrained(MODEL, dtype=torch.float32).to(tokens.device).train()
     optimizer = torch.optim.AdamW(model.parameters(), lr=1e-5)
 
-    def step() -> None:
+    def step() -> Tensor:
         loss = model(tokens, labels=tokens, use_cache=False).loss
         loss.backward()
         optimizer.step()
         optimizer.zero_grad()
-        losses.append(loss.item())
+        return loss.detach().cpu()
 
     return step
 
@@ -33,10 +33,7 @@ def measure() -> Iterator[Figure]:
     opreg_sim.enable()
     torch.manual_seed(0)
     tokens = torch.randint(49152, (2, 128))
-    our_losses: list[float] = []
-    peer_losses: list[float] = []
-    ours, peer = training_step(tokens.to("npu"), our_losses), training_step(tokens, peer_losses)
-    name = "simulator: training step of SmolLM2-135M, 2 × 128 tokens"
-    figure = time_ratio(name, ours, peer, at_most=1.25, rounds=3)
-    torch.testing.assert_close(our_losses, peer_losses, rtol=1e-4, atol=0)
-    yield figure
+    logging.disable_progress_bar()
+    ours, peer = training_step(tokens.to("npu")), training_step(tokens)
+    name = "Training step of SmolLM2-135M / the CPU"
+    yield time_ratio(name, ours, peer, at_most=1.25, rounds=3, agree_within=1e-4)

@@ -89,14 +89,14 @@ Row = Figure | Unmeasured
 
 def seconds_per_call(*functions: Call, rounds: int = 15, batch: float = 0.02) -> list[float]:
     """The median time of each function over `rounds` turns of about `batch` seconds each."""
-    counts = []
     for function in functions:
         function()
-        counts.append(max(1, int(batch / max(_timed(function, 1), 1e-6))))
-    turns = [
-        [_timed(function, count) for function, count in zip(functions, counts, strict=True)]
-        for _ in range(rounds)
-    ]
+    trial = [_timed(function, 1) for function in functions]
+    counts = [max(1, int(batch / max(seconds, 1e-6))) for seconds in trial]
+    # Where a turn is one call of each, the trial was one.
+    turns = [trial] if max(counts) == 1 else []
+    while len(turns) < rounds:
+        turns.append([_timed(function, count) for function, count in zip(functions, counts, strict=True)])
     return [statistics.median(times) for times in zip(*turns, strict=True)]
 
 

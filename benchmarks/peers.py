@@ -10,6 +10,13 @@ from torch import Tensor
 from torch.nn.functional import scaled_dot_product_attention
 
 
+def as_given_and_widened(*operands: Tensor) -> list[tuple[Tensor, ...]]:
+    """The operands, and float32 copies of 16-bit ones: on many CPUs torch is far faster on those."""
+    if operands[0].dtype is torch.float32:
+        return [operands]
+    return [operands, tuple(operand.float() for operand in operands)]
+
+
 def folded_decode(query: Tensor, keys: Tensor, values: Tensor) -> Tensor:
     """One token's attention, for a query [B, H, D] on contiguous keys and values [B, Hk, S, D].
 
