@@ -95,6 +95,11 @@ def on_cpu_key(op: Any) -> Callable[..., Any]:
     return partial(op._handle.redispatch_boxed, CPU_KEYS)
 
 
+def on_meta_key(op: Any) -> Callable[..., Any]:
+    """An op's meta function, to run on host tensors, for which torch's ops are much faster."""
+    return partial(op._handle.redispatch_boxed, _key_set("Meta"))
+
+
 def direct(op: Any) -> Callable[..., Any]:
     """An overload without its Python wrapper."""
     function: Callable[..., Any] = op._op
@@ -193,6 +198,26 @@ def extend_builtin(builtin: type, methods: Mapping[str, Callable[..., Any]]) -> 
     [attributes] = gc.get_referents(vars(builtin))
     attributes.update(methods)
     ctypes.pythonapi.PyType_Modified(ctypes.py_object(builtin))
+
+
+def watch_construction(builtin: type, on_made: Callable[..., None]) -> None:
+    """Call `on_made(instance, *args, **kwargs)` for each new instance of one of torch's C++ classes.
+
+    Its own slots cannot be replaced, so it gets a subclass of its metaclass.
+    """
+
+    class Watching(type(builtin)):  # type: ignore[misc]
+        @hide_from_dynamo
+        def __call__(cls, /, *args: Any, **kwargs: Any) -> Any:
+            made = super().__call__(*args, **kwargs)
+            if cls is builtin:
+                on_made(made, *args, **kwargs)
+            return made
+
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object(Watching))
+    # An object's type is the last field of its header.
+    field = id(builtin) + object.__basicsize__ - ctypes.sizeof(ctypes.c_void_p)
+    ctypes.c_void_p.from_address(field).value = id(Watching)
 
 
 def is_same_generator(left: Any, right: Any) -> bool:

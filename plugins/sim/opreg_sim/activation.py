@@ -47,6 +47,7 @@ def enable(
         if state.current is None:
             _require_recent_torch()
             from opreg_sim import device, provider, standins, triton_adapter
+            from opreg_sim.rules import capture_hooks
 
             device.require_free_slot()
             ensure_registered()
@@ -54,6 +55,7 @@ def enable(
             device.install(standins.device_module())
             standins.install()
             provider.install()
+            capture_hooks.install()
             triton_adapter.install()
         state.current = wanted
 

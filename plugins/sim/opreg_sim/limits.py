@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import cached_property
 from itertools import takewhile
 from typing import Any
 
@@ -15,6 +16,7 @@ from opreg_core.errors import PluginError, chain_text
 from opreg_core.limits import limit_test, listed_limits
 from opreg_sim import _torch
 from opreg_sim.device.indices import DEVICES
+from opreg_sim.rules.unread import unread_test
 from opreg_sim.rules.verdicts import doubt, refuse
 
 
@@ -36,16 +38,31 @@ class LimitCheck:
 
     def then(self, kernel: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         """Run a kernel on host tensors, if the chip would."""
-        arguments = self._defaults | kwargs
-        arguments.update(zip(self._defaults, args, strict=False))
+        arguments = self._by_name(args, kwargs)
         if broken := self._broken(arguments):
             self._object(broken, arguments)
         return kernel(*args, **kwargs)
 
-    def _object(self, broken: Sequence[Limit], arguments: dict[str, Any]) -> None:
+    def at_capture(self, rehearse: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        """The op's checks and then the limits, as far as they read no values."""
+        results = rehearse(*args, **kwargs)
+        if broken := self._unread_test(self._by_name(args, kwargs)):
+            self._object(broken, None)
+        return results
+
+    @cached_property
+    def _unread_test(self) -> Callable[[dict[str, Any]], list[Limit]]:
+        return unread_test(self._entry, self._chip, self._moved)
+
+    def _by_name(self, args: Sequence[Any], kwargs: dict[str, Any]) -> dict[str, Any]:
+        arguments = self._defaults | kwargs
+        arguments.update(zip(self._defaults, args, strict=False))
+        return arguments
+
+    def _object(self, broken: Sequence[Limit], arguments: dict[str, Any] | None) -> None:
         if facts := [limit for limit in broken if not limit.inferred]:
             # A limit without a test rules out the op as a whole, whatever the arguments.
-            if all(limit.holds for limit in facts):
+            if arguments is not None and all(limit.holds for limit in facts):
                 self._rehearse(arguments)
             self._refuse(facts)
         else:

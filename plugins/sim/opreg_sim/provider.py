@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -15,6 +16,7 @@ from opreg_sim import _torch
 from opreg_sim.device.execution import execute
 from opreg_sim.device.plans import Function, Plan
 from opreg_sim.device.randomness import drawing
+from opreg_sim.device.rehearsal import by_meta
 from opreg_sim.limits import LimitCheck
 from opreg_sim.state import settings
 
@@ -63,11 +65,8 @@ class _Kernel:
         compute = _host_kernel(entry, op)
         if draws := "nondeterministic_seeded" in entry.op.tags or Tag.nondeterministic_seeded in op.tags:
             compute = drawing(op, compute)
-        chip, enforced, *_ = settings()
-        if enforced and entry.op.limits:
-            compute = partial(LimitCheck(entry, op, chip, moved).then, compute)
         written, host_args = frozenset(entry.written), entry.op.host_args
-        return Plan(
+        plan = Plan(
             entry.name,
             compute,
             self._names,
@@ -76,6 +75,12 @@ class _Kernel:
             host_results=entry.op.host_results,
             draws=draws,
         )
+        rehearse = partial(by_meta, _torch.on_meta_key(op), plan)
+        chip, enforced, *_ = settings()
+        if enforced and entry.op.limits:
+            check = LimitCheck(entry, op, chip, moved)
+            compute, rehearse = partial(check.then, compute), partial(check.at_capture, rehearse)
+        return replace(plan, compute=compute, rehearse=rehearse)
 
 
 def _host_kernel(entry: Entry, op: Any) -> Function:

@@ -26,6 +26,10 @@ def is_pinned(tensor: Tensor, device: torch.device | None = None) -> bool:
 
 @_torch.hide_from_dynamo
 def _pin(tensor: Tensor, device: torch.device | None = None) -> Tensor:
-    pinned = tensor.clone()
-    vars(pinned.untyped_storage())[_PINNED] = True
-    return pinned
+    return mark(tensor.clone())
+
+
+def mark(tensor: Tensor) -> Tensor:
+    """Count a host tensor's memory as pinned."""
+    vars(tensor.untyped_storage())[_PINNED] = True
+    return tensor

@@ -50,6 +50,8 @@ class Plan:
     needs_values: bool = False
     host_results: Collection[int] = ()
     draws: bool = False
+    # What a capture calls in place of `compute`, if that is not to be run on zeros.
+    rehearse: Function | None = None
 
 
 def plan_for(op: Any) -> Plan:

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import struct
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
@@ -36,17 +37,20 @@ class DeviceGenerator(torch.Generator):
         return self
 
     def seed(self) -> int:
-        self._offset = 0
-        return super().seed()
+        seed, self._offset = super().seed(), 0
+        return seed
 
     def get_offset(self) -> int:
         return self._offset
 
     def set_offset(self, offset: int) -> DeviceGenerator:
+        self._move_to(offset)
+        return self
+
+    def _move_to(self, offset: int) -> None:
         if offset % _STEP or offset < 0:
             raise ArgumentError("offset", f"be a multiple of {_STEP} that is not negative", offset)
         self._offset = offset
-        return self
 
     def get_state(self) -> Tensor:
         with _torch.no_torch_function(), _torch.outside_traces():
@@ -63,7 +67,7 @@ class DeviceGenerator(torch.Generator):
                 host = torch.Generator().set_state(new_state)
                 seed = host.initial_seed()
                 offset = _STEP * int(torch.randint(2**31, (), generator=host, device="cpu"))
-        self.set_offset(offset)
+        self._move_to(offset)
         super().manual_seed(seed)
         return self
 
@@ -74,6 +78,18 @@ class DeviceGenerator(torch.Generator):
 
 
 generators = tuple(DeviceGenerator() for _ in indices.DEVICES)
+
+
+@contextmanager
+def undrawn() -> Iterator[None]:
+    """Take back what a block draws from the devices' generators."""
+    with _lock:
+        offsets = [generator._offset for generator in generators]
+        try:
+            yield
+        finally:
+            for generator, offset in zip(generators, offsets, strict=True):
+                generator._offset = offset
 
 
 def _generator_for(args: Any, kwargs: Any) -> DeviceGenerator:
@@ -124,7 +140,7 @@ def _draw_by_argument(draw: Function, place: int, /, *args: Any, **kwargs: Any) 
 def _draw_by_swapping(draw: Function, /, *args: Any, **kwargs: Any) -> Any:
     host, generator = torch.default_generator, generators[indices.current()]
     with _lock:
-        saved, offset = host.get_state(), generator.get_offset()
+        saved, offset = host.get_state(), generator._offset
         lent = generator.for_one_op().get_state()
         try:
             host.set_state(lent)
@@ -132,5 +148,5 @@ def _draw_by_swapping(draw: Function, /, *args: Any, **kwargs: Any) -> Any:
         finally:
             # A call that drew nothing, such as attention without dropout, leaves the device's state alone.
             if torch.equal(host.get_state(), lent):
-                generator.set_offset(offset)
+                generator._offset = offset
             host.set_state(saved)

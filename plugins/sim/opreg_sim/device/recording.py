@@ -1,22 +1,31 @@
-"""Records calls for a graph, and runs them again on the same memory."""
+"""Records calls for a graph without computing them, and runs them later on the same memory."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from contextlib import nullcontext
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import torch
-from torch import Tensor, UntypedStorage
+from torch import Tensor
 
 from opreg_sim import _torch
+from opreg_sim.device import pinning, randomness
 from opreg_sim.device.execution import Call
-from opreg_sim.device.pinning import is_pinned
+from opreg_sim.device.indices import is_on_npu
+from opreg_sim.device.memory import host_view
 from opreg_sim.device.plans import Plan
-from opreg_sim.device.randomness import generators
+from opreg_sim.device.rehearsal import rehearse
 from opreg_sim.errors import CaptureError
 
 # These only allocate, so they give the device nothing to do.
-_NO_TASKS = ("::empty.memory_format", "::empty_strided", "::empty_like", "::resize_", "_get_workspace")
+_NO_TASKS = (
+    *("::empty.memory_format", "::empty_strided", "::empty_like", "::resize_"),
+    *("_get_workspace", "_get_max_workspace", "_infer_output"),
+)
+COPIES = ("aten::copy_", "aten::_to_copy")
 
 
 @dataclass
@@ -30,67 +39,81 @@ class Task:
 
     def run(self) -> None:
         with _torch.no_torch_function(), _torch.below_callers_modes():
-            fresh = self.plan.compute(*self.args, **self.kwargs)
-            for target, source in zip(*map(_torch.tree_leaves, (self.results, fresh)), strict=True):
-                if isinstance(target, Tensor) and target.data_ptr() != source.data_ptr():
-                    target.copy_(source)
+            self._deliver(self.plan.compute(*self.args, **self.kwargs), self.results)
 
-    def replace_lengths(self, name: str, lengths: Any) -> None:
-        """Bake other values into a positional argument that is a host tensor or a list of integers."""
-        place = self.plan.names.index(name)
-        values, old = torch.as_tensor(lengths).cpu(), self.args[place]
-        self.args[place] = values.to(old.dtype, copy=True) if isinstance(old, Tensor) else values.tolist()
+    def _deliver(self, fresh: Any, captured: Any) -> None:
+        if isinstance(captured, Tensor):
+            self._require_same("shape", list(fresh.shape), list(captured.shape))
+            if captured.data_ptr() != fresh.data_ptr():
+                captured.copy_(fresh)
+        elif isinstance(captured, list | tuple):
+            for pair in zip(fresh, captured, strict=True):
+                self._deliver(*pair)
+        elif isinstance(captured, int):
+            self._require_same("value", fresh, captured)
 
-
-class Recorder:
-    """Runs each call, for its checks and its results' shapes, and can take back all that they wrote."""
-
-    def __init__(self) -> None:
-        self.steps: list[Any] = []
-        self._before: dict[int, tuple[UntypedStorage, UntypedStorage]] = {}
-        self._offsets = [generator.get_offset() for generator in generators]
-
-    def record(self, call: Call) -> Any:
-        if call.plan.name.endswith(_NO_TASKS):
-            return call.compute()
-        if _waits_for_values(call):
+    def _require_same(self, what: str, fresh: object, captured: object) -> None:
+        if fresh != captured:
             raise CaptureError(
-                f"{call.plan.name} makes the host wait for the device's values, which a graph that is being "
-                "captured does not allow. Move .item(), .cpu(), printing and data-dependent shapes out of it."
+                f"A result of {self.plan.name} has the {what} {fresh} in this replay, but the graph was "
+                f"captured with {captured}. A graph cannot follow that, so move the call out of it."
             )
-        for _, view in call.written:
-            storage = view.untyped_storage()
-            if id(storage) not in self._before:
-                self._before[id(storage)] = storage, storage.clone()
-        results = call.compute()
-        on_device = {id(view) for _, view in call.views}
-        args, kwargs = _torch.tree_map_only(
-            Tensor,
-            lambda tensor: tensor if id(tensor) in on_device else _baked(tensor),
-            (call.args, call.kwargs),
-        )
-        self.steps.append(Task(call.plan, args, kwargs, results))
-        return results
 
-    def undo_writes(self) -> None:
+    def argument(self, name: str) -> Any:
+        return (dict(zip(self.plan.names, self.args, strict=False)) | self.kwargs).get(name)
+
+    def with_arguments(self, changes: Mapping[str, Any]) -> Task:
+        """The same call with other values for arguments that it was given."""
+        args, kwargs = list(self.args), dict(self.kwargs)
         with _torch.no_torch_function(), _torch.below_callers_modes():
-            for storage, before in self._before.values():
-                # An op may have grown the storage.
-                if 0 < before.nbytes() <= storage.nbytes():
-                    storage[: before.nbytes()].copy_(before)
-        self._before.clear()
-        # Each replay draws afresh.
-        for generator, offset in zip(generators, self._offsets, strict=True):
-            generator.set_offset(min(offset, generator.get_offset()))
+            for name, value in changes.items():
+                if name in kwargs:
+                    kwargs[name] = _in_place_of(kwargs[name], value)
+                else:
+                    place = self.plan.names.index(name)
+                    args[place] = _in_place_of(args[place], value)
+            with randomness.undrawn():
+                rehearse(self.plan, *args, **kwargs)
+        return replace(self, args=args, kwargs=kwargs)
 
 
-def _baked(tensor: Tensor) -> Tensor:
-    """A graph keeps the values of host tensors. Only pinned memory is read again at each replay."""
-    return tensor if is_pinned(tensor) else tensor.clone()
+def is_task(call: Call) -> bool:
+    name = call.plan.name
+    # Besides copies, only the likes of `zeros_like(x, device="cpu")` leave the device, and they read nothing.
+    is_host_factory = call.leaves_device and name.startswith("aten::") and name not in COPIES
+    return not (is_host_factory or name.endswith(_NO_TASKS))
 
 
-def _waits_for_values(call: Call) -> bool:
+def record(call: Call) -> Task:
+    """Its results hold zeros until it is run."""
     plan = call.plan
-    if plan.name == "aten::index.Tensor":
-        return any(index is not None and index.dtype in (torch.bool, torch.uint8) for index in call.args[1])
-    return call.leaves_device or (plan.needs_values and call.kwargs.get("output_size") is None)
+    call.plan = replace(plan, compute=partial(rehearse, plan))
+    with randomness.undrawn() if plan.draws else nullcontext():
+        results = call.compute()
+    if plan.name == "aten::_to_copy" and call.leaves_device:
+        pinning.mark(results)
+    for place in plan.host_results:
+        # Each replay writes them, so later tasks must read them afresh.
+        _torch.tree_map_only(Tensor, pinning.mark, results[place] if isinstance(results, tuple) else results)
+    on_device = {id(view) for _, view in call.views}
+
+    def kept(value: Any) -> Any:
+        if type(value) is list:
+            return list(map(kept, value))
+        is_baked = isinstance(value, Tensor) and id(value) not in on_device and not pinning.is_pinned(value)
+        return value.clone() if is_baked else value
+
+    return Task(plan, kept(call.args), {name: kept(value) for name, value in call.kwargs.items()}, results)
+
+
+def _in_place_of(old: Any, new: Any) -> Any:
+    """Lengths may come as a list or as a tensor, whichever of them the op takes."""
+    if isinstance(old, Tensor) and new is not None:
+        if isinstance(new, Tensor) and is_on_npu(new):
+            return host_view(new)
+        return torch.as_tensor(new, device="cpu").to(old.dtype, copy=True)
+    if isinstance(new, Tensor):
+        return (host_view(new) if is_on_npu(new) else new).tolist()
+    if isinstance(new, list | tuple):
+        return [host_view(item) if isinstance(item, Tensor) and is_on_npu(item) else item for item in new]
+    return new

@@ -9,6 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from opreg_core import ArgumentError
 from opreg_sim._torch import arguments_of, tree_leaves, tree_map_only
 from opreg_sim.distributed import _torch, ordering
 
@@ -49,6 +50,17 @@ class Collective:
         work = self._run(([tensor.clone() for tensor in args[0]], *args[1:]), None, wait=False)
         threading.Thread(target=_torch.Work.unbox(work).wait).start()
         return _torch.finished_work([])
+
+    def rehearse(self, *args: Any) -> Any:
+        """For a capture, which checks sizes and talks to no peer."""
+        if self.name in _FLATTENED:
+            ranks = _torch.unboxed(args[self.group_place]).size()
+            wholes, parts = args[:2] if "gather" in self.name else args[1::-1]
+            for whole, part in zip(tree_leaves(wholes), tree_leaves(parts), strict=True):
+                if whole.numel() != ranks * part.numel():
+                    expected = f"have {ranks} times the {part.numel()} elements of a rank's part"
+                    raise ArgumentError("the whole tensor", expected, whole.numel(), self.op.name())
+        return _torch.finished_work(tree_leaves(args[0]))
 
     def _run(self, args: Sequence[Any], factor: Any, *, wait: bool) -> Any:
         operands, (group, *options) = list(args[: self.group_place]), args[self.group_place :]

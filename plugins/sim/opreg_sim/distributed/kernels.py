@@ -51,7 +51,8 @@ def _communicate(collective: Collective, /, *args: Any) -> Any:
             factor = factor.item() if isinstance(factor, Tensor) else factor
         intercept = observer.intercept
         compute = partial(collective.start if intercept is None else collective.finish, factor)
-        plan = Plan(collective.op.name(), compute, names, () if collective.name == "send" else names[:1], ())
+        written = () if collective.name == "send" else names[:1]
+        plan = Plan(collective.op.name(), compute, names, written, (), rehearse=collective.rehearse)
         call = Call(plan, (*args[:place], host_group_of(args[place]).boxed(), *args[place + 1 :]), {})
         for tensor, view in call.views:
             vars(view)[ORIGINAL] = tensor

@@ -7,18 +7,10 @@ from collections import deque
 from dataclasses import dataclass
 from typing import Any
 
-from opreg_sim.device import indices
+from opreg_sim.device import capturing, recording
+from opreg_sim.device.capturing import Capture, StreamKey, current_key
 from opreg_sim.device.execution import Call, observer
-from opreg_sim.device.recording import Recorder
-from opreg_sim.errors import CaptureError
-
-
-class _Current(threading.local):
-    def __init__(self) -> None:
-        # By the index of their device.
-        self.streams: dict[int, Any] = {}
-        # The blocks that are open.
-        self.outer: list[Any] = []
+from opreg_sim.rules import capture as rules
 
 
 @dataclass(eq=False)
@@ -30,9 +22,10 @@ class Signal:
 
 @dataclass(frozen=True)
 class Wait:
-    """A step that holds a replay up until a signal is set."""
+    """A step that holds a replay up until a signal is set. An impatient one gives way to any stream's call."""
 
     signal: Signal
+    is_impatient: bool = False
 
     def run(self) -> None:
         """Waiting is the queue's job."""
@@ -49,63 +42,53 @@ class Change:
         self.signal.is_set = self.is_set
 
 
-current = _Current()
-recorder: Recorder | None = None
 # The steps that replays have still to run, by the id of their stream.
 _queues: dict[int, deque[Any]] = {}
 _lock = threading.RLock()
 
 
-def current_stream_id() -> int:
-    stream = current.streams.get(indices.current())
-    return 0 if stream is None else int(stream.stream_id)
-
-
-def start_recording() -> Recorder:
-    global recorder
-    if recorder is not None:
-        raise CaptureError("A graph is being captured or updated already. End that first.")
-    recorder = Recorder()
+def start(capture: Capture) -> None:
+    capturing.active = capture
     _update_observer()
-    return recorder
 
 
-def stop_recording() -> list[Any]:
-    """The recorded steps. As on the hardware, recording them has changed no tensor."""
-    global recorder
-    assert recorder is not None
-    stopped, recorder = recorder, None
-    _update_observer()
-    stopped.undo_writes()
-    return stopped.steps
+def stop(capture: Capture | None) -> None:
+    if capturing.active is capture:
+        capturing.active = None
+        _update_observer()
+
+
+def is_recorded(stream: StreamKey) -> bool:
+    return capturing.active is not None and capturing.active.takes(stream)
 
 
 def launch(steps: list[Any]) -> None:
-    stream = current_stream_id()
+    stream = current_key()[1]
     with _lock:
         _drain(stream, patiently=False)
         _queues[stream] = deque(steps)
         _drain(stream, patiently=True)
 
 
-def submit(step: Wait | Change) -> None:
+def submit(step: Wait | Change, stream: StreamKey) -> None:
     """Record a step, or else run it and go on with the replays that waited for it."""
-    if recorder is not None:
-        recorder.steps.append(step)
+    if capturing.active is not None and capturing.active.takes(stream):
+        capturing.active.add(step, stream)
         return
     step.run()
-    for stream in list(_queues):
-        _drain(stream, patiently=True)
+    for waiting in list(_queues):
+        _drain(waiting, patiently=True)
 
 
-def wait_for_stream(stream: int) -> None:
-    if recorder is None:
-        _drain(stream, patiently=False)
+def wait_for_stream(stream: StreamKey) -> None:
+    if not is_recorded(stream):
+        _drain(stream[1], patiently=False)
 
 
 def wait_for_device() -> None:
-    if recorder is not None:
-        raise CaptureError("The device cannot be synchronized while a graph is being captured.")
+    if (capture := capturing.active) is not None and (capture.is_this_threads or not capture.is_update):
+        problem = "The device cannot be synchronized while a graph is being captured."
+        rules.forbid("torch.npu.synchronize", problem, quote=rules.STREAM_IS_CAPTURED, cure=rules.OUTSIDE)
     for stream in list(_queues):
         _drain(stream, patiently=False)
 
@@ -125,9 +108,32 @@ def _drain(stream: int, *, patiently: bool) -> None:
 
 
 def _update_observer() -> None:
-    observer.intercept = recorder.record if recorder is not None else _after_replay if _queues else None
+    observer.intercept = _intercept if capturing.active is not None or _queues else None
 
 
-def _after_replay(call: Call) -> Any:
-    _drain(current_stream_id(), patiently=False)
+def _intercept(call: Call) -> Any:
+    stream = current_key(call.target.index)
+    if (capture := capturing.active) is not None:
+        if capture.takes(stream):
+            return _record(call, capture, stream)
+        rules.check_beside(call, capture)
+    with _lock:
+        for waiting, steps in list(_queues.items()):
+            if waiting in (stream[1], current_key()[1]) or steps[0].is_impatient:
+                _drain(waiting, patiently=False)
     return call.compute()
+
+
+def _record(call: Call, capture: Capture, stream: StreamKey) -> Any:
+    try:
+        if not recording.is_task(call):
+            return call.compute()
+        rules.check_recorded(call, capture)
+        task = recording.record(call)
+    except BaseException:
+        # No block ends an update, so after an error it would go on swallowing calls.
+        if capture.is_update:
+            stop(capture)
+        raise
+    capture.add(task, stream)
+    return task.results

@@ -6,14 +6,16 @@ import time
 from collections.abc import Callable
 from functools import wraps
 from itertools import count
-from typing import Any
-from weakref import WeakKeyDictionary
+from typing import Any, NamedTuple
+from weakref import WeakKeyDictionary, ref
 
 import torch
 
 from opreg_sim import _torch
-from opreg_sim.device import indices
+from opreg_sim.device import capturing, indices
+from opreg_sim.device.capturing import Capture, Progress, StreamKey
 from opreg_sim.errors import SimulatorError
+from opreg_sim.rules import capture as rules
 from opreg_sim.standins import capture
 from opreg_sim.standins.runtime import DeviceLike, require_device
 
@@ -42,17 +44,18 @@ class Stream(torch.Stream):
         self.npu_stream = self.stream_id
 
     def query(self) -> bool:
-        self.synchronize()
+        _wait_for_stream(self, "Stream.query")
         return True
 
     def synchronize(self) -> None:
-        capture.wait_for_stream(self.stream_id)
+        _wait_for_stream(self, "Stream.synchronize")
 
     def is_capturing(self) -> bool:
-        return capture.recorder is not None and self == current_stream()
+        return capturing.is_captured(_key(self))
 
     def wait_stream(self, stream: torch.Stream) -> None:
         """Whatever that stream was given is done, or waits for an event that only the host can record."""
+        _join(self, _Record.of(stream))
 
     def wait_event(self, event: Any) -> None:
         event.wait(self)
@@ -65,11 +68,11 @@ class Stream(torch.Stream):
     def __enter__(self) -> Stream:
         block = StreamContext(self)
         block.__enter__()
-        capture.current.outer.append(block)
+        capturing.current.outer.append(block)
         return self
 
     def __exit__(self, *error: object) -> None:
-        capture.current.outer.pop().__exit__()
+        capturing.current.outer.pop().__exit__()
 
     def __repr__(self) -> str:
         return f"<torch.npu.Stream device={self.device} npu_stream={self.stream_id:#x}>"
@@ -78,8 +81,61 @@ class Stream(torch.Stream):
 _DEFAULTS = tuple(Stream(stream_id=0, device_index=device.index) for device in indices.DEVICES)
 
 
-# Where and when each event was last recorded. torch's own events have no room for that.
-_records: WeakKeyDictionary[torch.Event, tuple[torch.Stream, float]] = WeakKeyDictionary()
+class _Record(NamedTuple):
+    """Where and when an event was recorded."""
+
+    stream: StreamKey
+    time: float
+    capture: ref[Capture] | None
+    progress: Progress | None
+
+    @staticmethod
+    def of(stream: torch.Stream | None) -> _Record:
+        key, active = _key(stream), capturing.active
+        if active is None or active.is_update:
+            return _Record(key, time.perf_counter(), None, None)
+        return _Record(key, time.perf_counter(), ref(active), active.progress_of(key))
+
+    @property
+    def is_captured(self) -> bool:
+        """Whether it is a point of the capture that is under way."""
+        made_in = self.capture and self.capture()
+        return self.progress is not None and made_in is not None and made_in is capturing.active
+
+
+# Each event's last record. torch's own events have no room for that.
+_records: WeakKeyDictionary[torch.Event, _Record] = WeakKeyDictionary()
+
+
+def _key(stream: torch.Stream | None) -> StreamKey:
+    return capturing.current_key() if stream is None else (stream.device_index, stream.stream_id)
+
+
+def _join(stream: torch.Stream | None, record: _Record | None) -> None:
+    if record is not None and record.is_captured:
+        assert capturing.active is not None and record.progress is not None
+        capturing.active.join(_key(stream), record.progress)
+
+
+def _wait_for_stream(stream: torch.Stream, subject: str) -> None:
+    if capturing.is_captured(_key(stream)):
+        problem = "The stream is being captured, so the host cannot wait for it or ask about it."
+        rules.object_to(subject, problem, quote=rules.STREAM_IS_CAPTURED, cure=rules.OUTSIDE)
+    capture.wait_for_stream(_key(stream))
+
+
+def _require_uncaptured(subject: str, *events: torch.Event) -> None:
+    if any(event in _records and _records[event].is_captured for event in events):
+        problem = (
+            "The event was recorded in the graph that is being captured, so the host cannot ask about it."
+        )
+        rules.object_to(subject, problem, quote=rules.EVENT_IS_CAPTURED, cure=rules.OUTSIDE)
+
+
+def _wait_for_event(event: torch.Event, subject: str) -> None:
+    _require_uncaptured(subject, event)
+    if event in _records:
+        capture.wait_for_stream(_records[event].stream)
 
 
 class Event(torch.Event):
@@ -94,26 +150,27 @@ class Event(torch.Event):
         self.enable_timing = enable_timing
 
     def record(self, stream: torch.Stream | None = None) -> None:
-        _records[self] = current_stream() if stream is None else stream, time.perf_counter()
+        _records[self] = _Record.of(stream)
 
     def wait(self, stream: torch.Stream | None = None) -> None:
         """What came before the record is done."""
+        _join(stream, _records.get(self))
 
     def query(self) -> bool:
-        self.synchronize()
+        _wait_for_event(self, "Event.query")
         return True
 
     def synchronize(self) -> None:
-        if self in _records:
-            _records[self][0].synchronize()
+        _wait_for_event(self, "Event.synchronize")
 
     def elapsed_time(self, end_event: torch.Event) -> float:
         """Milliseconds between two records, by the host's clock."""
+        _require_uncaptured("Event.elapsed_time", self, end_event)
         if not (_torch.is_timed(self) and _torch.is_timed(end_event)):
             raise SimulatorError("Both events must be created with enable_timing=True to be timed.")
         if self not in _records or end_event not in _records:
             raise SimulatorError("Both events must be recorded before they are timed.")
-        return (_records[end_event][1] - _records[self][1]) * 1e3
+        return (_records[end_event].time - _records[self].time) * 1e3
 
 
 class ExternalEvent:
@@ -123,13 +180,13 @@ class ExternalEvent:
         self._signal = capture.Signal()
 
     def record(self, stream: Stream | None = None) -> None:
-        capture.submit(capture.Change(self._signal, is_set=True))
+        capture.submit(capture.Change(self._signal, is_set=True), _key(stream))
 
     def reset(self, stream: Stream | None = None) -> None:
-        capture.submit(capture.Change(self._signal, is_set=False))
+        capture.submit(capture.Change(self._signal, is_set=False), _key(stream))
 
     def wait(self, stream: Stream | None = None) -> None:
-        capture.submit(capture.Wait(self._signal))
+        capture.submit(capture.Wait(self._signal), _key(stream))
 
 
 class StreamContext:
@@ -158,12 +215,12 @@ def set_stream(stream: torch.Stream | None) -> None:
         index = require_device(stream.device)
         indices.select(index)
         ours = stream if isinstance(stream, Stream) else Stream(index, stream_id=stream.stream_id)
-        capture.current.streams[index] = ours
+        capturing.current.streams[index] = ours
 
 
 def current_stream(device: DeviceLike = None) -> Stream:
     index = require_device(device)
-    selected: Stream = capture.current.streams.get(index, _DEFAULTS[index])
+    selected: Stream = capturing.current.streams.get(index, _DEFAULTS[index])
     return selected
 
 

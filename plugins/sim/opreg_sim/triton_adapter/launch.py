@@ -6,7 +6,6 @@ import inspect
 import operator
 import threading
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import nullcontext
 from functools import cache, partial
 from itertools import product
 from typing import Any
@@ -23,8 +22,6 @@ from opreg_sim import _torch
 from opreg_sim.device.execution import execute
 from opreg_sim.device.pinning import is_pinned
 from opreg_sim.device.plans import Plan
-from opreg_sim.standins import capture
-from opreg_sim.triton_adapter.memory import memory
 
 # The interpreter keeps the current program's id in a global.
 _lock = threading.RLock()
@@ -53,7 +50,8 @@ def _run(kernel: Any, /, *args: Any, grid: Any, warmup: bool, **kwargs: Any) -> 
     names = tuple(name for name, _ in tensors)
     pinned = {name for name, tensor in tensors if tensor.is_cpu and is_pinned(tensor)}
     compute = partial(_run_programs, kernel, (*sizes, 1, 1)[:3], arguments)
-    execute(Plan(f"triton::{kernel.__name__}", compute, names, names, pinned), [t for _, t in tensors], {})
+    plan = Plan(f"triton::{kernel.__name__}", compute, names, names, pinned, rehearse=lambda *views: None)
+    execute(plan, [tensor for _, tensor in tensors], {})
 
 
 def _tensors_in(value: Any) -> Iterator[Tensor]:
@@ -66,9 +64,7 @@ def _tensors_in(value: Any) -> Iterator[Tensor]:
 
 def _run_programs(kernel: Any, grid: tuple[int, ...], arguments: Mapping[str, Any], *views: Tensor) -> None:
     function, builder, kinds = kernel.rewrite(), interpreter.interpreter_builder, _annotations(kernel.fn)
-    # A capture takes back what was written to the arguments. It knows of no other memory.
-    guard = nullcontext() if capture.recorder is None else memory.writing_only(views)
-    with _lock, guard, np.errstate(all="ignore"):
+    with _lock, np.errstate(all="ignore"):
         values = {name: _as_seen_by_kernel(value, kinds.get(name)) for name, value in arguments.items()}
         builder.set_grid_dim(*grid)
         for program in product(*map(range, grid)):
