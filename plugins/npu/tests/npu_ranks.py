@@ -1,4 +1,4 @@
-"""What each of two ranks runs, on the CPU and on its simulated device: `npu_ranks.py RANK STORE MODULE...`."""
+"""What each rank runs, on the CPU and on its simulated device: `npu_ranks.py RANK RANKS STORE MODULE...`."""
 
 import sys
 from datetime import timedelta
@@ -10,10 +10,10 @@ import torch.distributed as dist
 import opreg  # noqa: F401
 
 if __name__ == "__main__":
-    rank, store, *modules = sys.argv[1:]
+    rank, ranks, store, *modules = sys.argv[1:]
     torch.npu.set_device(int(rank))
     dist.init_process_group(
-        "cpu:gloo,npu:hccl", f"file://{store}", timedelta(seconds=120), world_size=2, rank=int(rank)
+        "cpu:gloo,npu:hccl", f"file://{store}", timedelta(seconds=120), world_size=int(ranks), rank=int(rank)
     )
     for module in modules:
         for check in import_module(module).CHECKS:

@@ -1,4 +1,4 @@
-"""One pair of simulated ranks on loopback runs every check that needs a process group."""
+"""Simulated ranks on loopback run every check that needs a process group."""
 
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -10,22 +10,27 @@ import torch
 import opreg
 from support.processes import run
 
-MODULES = ["npu_collective_checks", "npu_sharding_checks"]
-
 
 @pytest.mark.skipif(torch.__version__ < (2, 13), reason="the simulator needs torch 2.13 or newer")
-def test_two_ranks(tmp_path):
+@pytest.mark.parametrize(
+    ("ranks", "modules"),
+    [
+        (2, ["npu_collective_checks", "npu_sharding_checks"]),
+        pytest.param(4, ["npu_collective_checks"], marks=pytest.mark.exhaustive),
+    ],
+)
+def test_ranks(tmp_path, ranks, modules):
     pytest.importorskip("opreg_sim")
-    simulate = [sys.executable, "-m", "opreg_core.cli", "simulate", "--devices", "2"]
+    simulate = [sys.executable, "-m", "opreg_core.cli", "simulate", "--devices", ranks]
     env = {"GLOO_SOCKET_IFNAME": "lo", "OMP_NUM_THREADS": "1", "ASCEND_RT_VISIBLE_DEVICES": None}
 
     def rank(number):
-        program = [Path(__file__).with_name("npu_ranks.py"), number, tmp_path / "store", *MODULES]
+        program = [Path(__file__).with_name("npu_ranks.py"), number, ranks, tmp_path / "store", *modules]
         return run([*simulate, *program], env=env, timeout=400, check=False)
 
-    with ThreadPoolExecutor(2) as pool:
-        results = list(pool.map(rank, range(2)))
-    assert [one.returncode for one in results] == [0, 0], "\n".join(one.stderr for one in results)
+    with ThreadPoolExecutor(ranks) as pool:
+        results = list(pool.map(rank, range(ranks)))
+    assert [one.returncode for one in results] == [0] * ranks, "\n".join(one.stderr for one in results)
     assert all("passed" in one.stdout for one in results)
 
 

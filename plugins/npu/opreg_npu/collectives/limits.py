@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from importlib import import_module
 from typing import Any
 
 from opreg_ascend.chips import A2, A3
@@ -28,6 +29,7 @@ def _experts(rows: str) -> list[Limit]:
         typed(rows, *HALF, on=A2),
         typed("expert_ids", "int32"),
         each("expert_ids", "pick at most 16 experts for a token", lambda ids: ids.shape[-1] <= 16, on=A2),
+        # This implies the A3's bound of 2048 on the local experts times the ranks.
         each("moe_expert_num", "be at most 1024", lambda count: count <= 1024, on=A2),
         Limit(
             "H must be a multiple of 32 up to 7168, T at most 256, and ep_world_size 2 to 8 or a power of two up "
@@ -45,12 +47,35 @@ def _halves(names: str, scale: str) -> Limit:
     return typed(names, *HALF, when=(f"without {scale}", lambda call: getattr(call, scale) is None), on=A2)
 
 
-ALL_REDUCE = [_halves("x1", "dequant_scale")]
+def _ranks_of_hcom(call: Any) -> int:
+    return int(import_module("opreg_ascend.groups").group_named(call.hcom, call.x1.device, "hcom").size())
+
+
+def _picks_differ(call: Any) -> bool:
+    ids, mask = call.expert_ids, call.x_active_mask
+    same = (ids[:, :, None] == ids[:, None]).triu(1)
+    if mask is not None:
+        active = (mask if mask.dim() == 2 else mask[:, None]).expand_as(ids)
+        same &= active[:, :, None] & active[:, None]
+    return not same.any()
+
+
+ALL_REDUCE = [
+    _halves("x1", "dequant_scale"),
+    Limit(
+        "hcom must have 1, 2, 4 or 8 ranks", lambda call: _ranks_of_hcom(call) in (1, 2, 4, 8), **_BEFORE_A3
+    ),
+]
 SCATTER_AND_GATHER = [
     _halves("input x2", "x2_scale"),
     _world("world_size", 2, 4, 8, 16, 32),
     _world("world_size", 2, 4, 8, **_BEFORE_A3),
     each("input", "have a K from 256 to 65534", lambda x: 256 <= x.shape[-1] < 65535, on=A2),
+    each("bias", "be absent or all zeros", lambda bias: not bias.any(), on=A2),
 ]
-DISPATCH = [*_experts("x"), each("quant_mode", "not be 4", lambda mode: mode != 4, on=A2)]
+DISPATCH = [
+    *_experts("x"),
+    each("quant_mode", "not be 4", lambda mode: mode != 4, on=A2),
+    Limit("expert_ids must not hold an id twice among a token's active routes", _picks_differ, on=A2),
+]
 COMBINE = [*_experts("expand_x"), each("comm_quant_mode", "not be 4", lambda mode: mode != 4, on=A2)]
