@@ -6,7 +6,7 @@ import ctypes
 import gc
 import sys
 import threading
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import cache, partial, reduce, wraps
 from importlib import import_module
 from types import ModuleType
@@ -146,6 +146,26 @@ def break_graphs_at(function: F) -> F:
     """What `torch.compiler.disable` does, without importing Dynamo."""
     vars(function)["_torchdynamo_disable"] = True
     return hide_from_dynamo(function)
+
+
+def fold_in_dynamo(
+    names: Collection[str], *, guarded: Collection[str] = (), results: Collection[type] = ()
+) -> None:
+    """Once Dynamo is imported, have it call the named functions as it traces, and keep what they return.
+
+    It checks the `guarded` ones again before each run. `results` are the classes that they return.
+    """
+
+    def register() -> None:
+        dynamo: Any = sys.modules["torch._dynamo"]
+        rules, functions = dynamo.trace_rules, dynamo.variables.torch
+        rules.torch_name_rule_map.append(dict.fromkeys(names, functions.TorchInGraphFunctionVariable))
+        rules.clear_lru_cache()
+        functions.constant_fold_functions.update(dict.fromkeys(map(rules.load_object, names)))
+        functions.constant_fold_functions_need_guards.update(dict.fromkeys(map(rules.load_object, guarded)))
+        dynamo.utils.common_constant_types.update(results)
+
+    once_imported("torch._dynamo", register)
 
 
 def is_plain(tensor: Tensor) -> bool:
@@ -290,16 +310,3 @@ storage_use_count = torch._C._storage_Use_Count
 
 def backend_named(name: str) -> Any:
     return import_module("torch._dynamo").lookup_backend(name)
-
-
-def device_context() -> type:
-    """The class behind `with torch.device(...)`. It must have seen the factories before they are wrapped."""
-    module = import_module("torch.utils._device")
-    module._device_constructors()
-    context: type = module.DeviceContext
-    return context
-
-
-def allow_on_lazy_parameters(method: Callable[..., Any]) -> None:
-    mixin: Any = import_module("torch.nn.parameter").UninitializedTensorMixin
-    mixin._allowed_methods.append(method)

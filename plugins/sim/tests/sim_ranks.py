@@ -72,6 +72,12 @@ def collectives():
     for work in dist.batch_isend_irecv(swap):
         work.wait()
     check(x, rows[PEER])
+    with dist._coalescing_manager(device=NPU, async_ops=True) as block:
+        dist.all_reduce(y := mine())
+        dist.irecv(x.zero_(), PEER)
+        dist.isend(mine(), PEER)
+    block.wait()
+    check(torch.stack([x, y]), [rows[PEER], total])
     dist.all_gather_object(objects := [None, None], {"rank": RANK})
     assert objects == [{"rank": 0}, {"rank": 1}]
     check(functional.all_reduce(mine(), "sum", dist.group.WORLD) + 0, total)
@@ -171,6 +177,63 @@ def training():
     assert shards[0].tolist() == shards[1].tolist()
 
 
+def sync_batch_norm():
+    for shape, first, affine in (((5, 3), 1, True), ((5, 3, 2, 4), 2, False), ((2, 3, 4), 0, True)):
+        torch.manual_seed(0)
+        x, grad = torch.randn(shape) * 3 + 10, torch.randn(shape)
+        own = slice(first, None) if RANK else slice(first)
+        layer = nn.SyncBatchNorm(3, momentum=0.3, affine=affine)
+        for parameter in layer.parameters():
+            nn.init.normal_(parameter)
+        whole, *learned = (one.detach().double().requires_grad_() for one in (x, *layer.parameters()))
+        running = torch.zeros(3).double(), torch.ones(3).double()
+        expected = nn.functional.batch_norm(whole, *running, *learned, training=True, momentum=0.3)
+        expected.backward(grad.double())
+        result = layer.npu()(part := x[own].npu().requires_grad_())
+        result.backward(grad[own].npu())
+        pairs = [(result, expected[own]), (layer.running_mean, running[0]), (layer.running_var, running[1])]
+        pairs += [(part.grad, whole.grad[own])] if len(part) else []
+        for parameter, twin in zip(layer.parameters(), learned, strict=True):
+            dist.all_reduce(total := torch.zeros(3).npu() if parameter.grad is None else parameter.grad)
+            pairs.append((total, twin.grad))
+        for ours, theirs in pairs:
+            torch.testing.assert_close(ours.cpu(), theirs.float())
+
+
+def cuda_script():
+    options = dist.ProcessGroupNCCL.Options(is_high_priority_stream=True)
+    group, _ = dist.new_subgroups(2, None, TIMEOUT, "nccl", options)
+    assert isinstance(group._get_backend(torch.device("cuda")), dist.ProcessGroupNCCL)
+    torch.manual_seed(RANK)
+    model = nn.SyncBatchNorm.convert_sync_batchnorm(nn.Sequential(nn.Linear(4, 4), nn.BatchNorm1d(4))).cuda(
+        RANK
+    )
+    model = nn.parallel.DistributedDataParallel(model, [RANK], RANK, process_group=group)
+    optimizer, scaler = torch.optim.SGD(model.parameters(), 0.1), torch.cuda.amp.GradScaler(128)
+    x, losses = torch.randn(6, 4, device="cuda"), []
+    for _ in range(3):
+        optimizer.zero_grad()
+        with torch.autocast("cuda"):
+            result = model(x)
+            losses.append(nn.functional.mse_loss(result, torch.zeros_like(x)))
+        scaler.scale(losses[-1]).backward()
+        scaler.step(optimizer)
+        scaler.update()
+    dist.all_reduce(totals := torch.stack(losses).detach())
+    assert result.dtype == torch.half and totals[2] < totals[1] < totals[0]
+    own = nn.utils.parameters_to_vector(model.parameters()).detach()
+    with pytest.raises(LimitError, match="TORCH_NPU_DEVICE_CAPABILITY"):
+        dist.broadcast(own.clone(), 0)
+    os.environ["TORCH_NPU_DEVICE_CAPABILITY"] = "8.0"
+    dist.broadcast(first := own.clone(), 0)
+    check(own, first.tolist())
+    check(
+        torch.compile(lambda: own * torch.cuda.current_device(), backend="eager", fullgraph=True)(),
+        (own * RANK).tolist(),
+    )
+    dist.barrier(device_ids=[RANK])
+
+
 def long_loop():
     figures = []
     for _ in range(3):
@@ -192,7 +255,12 @@ def death():
 
 
 if __name__ == "__main__":
-    torch.npu.set_device(RANK)
+    if os.environ.get("BACKEND") == "nccl":
+        from torch_npu.contrib import transfer_to_npu  # noqa: F401
+
+        torch.cuda.set_device(RANK)
+    else:
+        torch.npu.set_device(RANK)
     dist.init_process_group(os.environ.get("BACKEND"), timeout=TIMEOUT, device_id=NPU)
     for name in sys.argv[2:]:
         globals()[name]()

@@ -9,9 +9,10 @@ def install() -> bool:
     """Say whether this build of torch allows it."""
     if not (torch.distributed.is_available() and torch.distributed.is_gloo_available()):
         return False
-    from opreg_sim.distributed import backend, kernels, reductions
+    from opreg_sim.distributed import backend, coalescing, kernels, reductions
 
     backend.register()
+    coalescing.register()
     kernels.register()
     reductions.note_factors()
     return True

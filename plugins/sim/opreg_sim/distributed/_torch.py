@@ -83,3 +83,16 @@ def build_meshes_unsplit_where(is_ours: Callable[[Any], bool]) -> None:
         return distributed_c10d.split_group(parent_pg, split_ranks, **options)
 
     vars(device_mesh)["split_group"] = split_or_create
+
+
+def serve_coalescing_where(is_ours: Callable[[Any], bool], **methods: Callable[[Any], Any]) -> None:
+    """Replace the `start` and the `end` of `_coalescing_manager`, for the npu."""
+
+    def choosing(ours: Callable[[Any], Any], theirs: Any) -> Callable[..., Any]:
+        return lambda group, device: (
+            ours(group) if device.type == "npu" and is_ours(group) else theirs(group, device)
+        )
+
+    for edge, method in methods.items():
+        name = f"_{edge}_coalescing"
+        setattr(ProcessGroup, name, choosing(method, getattr(ProcessGroup, name)))

@@ -58,11 +58,11 @@ def host_group_of(group: Any) -> Any:
 def register() -> None:
     torch.distributed.Backend.register_backend("hccl", _create, extended_api=True, devices=["npu"])
     vars(torch.distributed)["is_hccl_available"] = lambda: True
-    _torch.make_default_where(_has_hccl)
-    _torch.build_meshes_unsplit_where(_has_hccl)
+    _torch.make_default_where(has_hccl)
+    _torch.build_meshes_unsplit_where(has_hccl)
 
 
-def _has_hccl(group: Any) -> bool:
+def has_hccl(group: Any) -> bool:
     return _torch.has_npu_backend(group) and isinstance(_torch.npu_backend(group), ProcessGroupHCCL)
 
 

@@ -20,7 +20,7 @@ from opreg_sim._torch import (
 )
 from opreg_sim.device.execution import Call, observer
 from opreg_sim.device.plans import Plan
-from opreg_sim.distributed import _torch, reductions
+from opreg_sim.distributed import _torch, coalescing, reductions
 from opreg_sim.distributed.backend import host_group_of
 from opreg_sim.distributed.collective import ORIGINAL, Collective
 
@@ -57,6 +57,7 @@ def _communicate(collective: Collective, /, *args: Any) -> Any:
         for tensor, view in call.views:
             vars(view)[ORIGINAL] = tensor
         work = call.compute() if intercept is None else intercept(call)
+    work = coalescing.taken_over(args[place], work)
     return (args[0], work) if _torch.returns_tensors(collective.op) else work
 
 

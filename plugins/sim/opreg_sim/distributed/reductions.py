@@ -10,7 +10,8 @@ from typing import Any
 import torch
 from torch.distributed import ProcessGroup, ReduceOp
 
-from opreg_sim.errors import LimitError, NotSimulatedError, not_simulated
+from opreg_sim.errors import NotSimulatedError, not_simulated
+from opreg_sim.rules.verdicts import refuse
 from opreg_sim.state import settings
 
 _KINDS: Any = ReduceOp.RedOpType
@@ -31,11 +32,10 @@ def check_limits(name: str, kind: int, dtype: torch.dtype) -> None:
     chip, enforced, *_ = settings()
     if not enforced:
         return
-    cure = "Run with --no-limits to allow it."
     if kind in _BITWISE:
-        raise LimitError(f"{name}: HCCL has no ReduceOp.{_BITWISE[kind]}. {cure}")
+        refuse(name, f"HCCL has no ReduceOp.{_BITWISE[kind]}.", cure="Gather the tensors, and combine them.")
     if dtype not in (_DTYPES_OF_950 if chip.startswith("Ascend950") else _DTYPES):
-        raise LimitError(f"{name}: HCCL on {chip} does not reduce {dtype}. {cure}")
+        refuse(name, f"HCCL does not reduce {dtype}.", cure="Cast the tensor to float32 or int64.")
 
 
 def factor_of(kind: int) -> Any:

@@ -51,10 +51,13 @@ _SOURCES = {
         "streams",
         "graphs",
         "markers",
+        "tensor_types",
         "extras.get_soc_version",
         "extras.NPUPluggableAllocator",
     ),
     "torch_npu.npu.amp": ("amp",),
+    "torch_npu.npu.amp.autocast_mode": ("amp", "-GradScaler"),
+    "torch_npu.npu.amp.grad_scaler": ("amp.GradScaler",),
     "torch_npu.npu.graphs": ("graphs",),
     "torch_npu.npu.memory": ("memory", "-mem_get_info", "extras.NPUPluggableAllocator"),
     "torch_npu.npu.random": ("seeding", "-_get_generator", "-default_generators"),
@@ -73,7 +76,7 @@ _SOURCES = {
     "torch_npu.op_plugin": (),
     "torch_npu.op_plugin.atb": (),
     "torch_npu.op_plugin.atb._atb_ops": ("extras._register_atb_extensions",),
-    "torch_npu.optim": ("optim",),
+    "torch_npu.optim": ("optim", "optim_extra"),
     "torch_npu.profiler": ("profiler",),
     "torch_npu.profiler.dynamic_profile": ("dynamic_profile",),
     "torch_npu.testing": (),
@@ -116,6 +119,11 @@ def install() -> None:
     for name in _SOURCES:
         if name.startswith("torch_npu.npu."):
             sys.modules[name.replace("torch_npu", "torch", 1)] = _put(name)
+    _torch.fold_in_dynamo(
+        ["torch.npu.current_device", "torch.npu.get_device_properties", "torch.npu.is_available"],
+        guarded=["torch.npu.current_device"],
+        results=[properties.DeviceProperties],
+    )
 
 
 def _put(name: str) -> ModuleType:

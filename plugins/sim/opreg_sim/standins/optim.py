@@ -30,7 +30,10 @@ class NpuFusedOptimizerBase(torch.optim.Optimizer):
         super().zero_grad(set_to_none=False)
 
     def clip_grad_norm_fused_(self, max_norm: float, norm_type: float = 2) -> Tensor:
-        parameters = _with_gradients(self)
+        return self._clip(_with_gradients(self), max_norm, norm_type)
+
+    @staticmethod
+    def _clip(parameters: list[Tensor], max_norm: float, norm_type: float = 2) -> Tensor:
         gradients = [p.grad.float() for p in parameters if p.grad is not None]
         total = torch.nn.utils.get_total_norm(gradients, norm_type)
         torch.nn.utils.clip_grads_with_norm_(parameters, max_norm, total)

@@ -96,7 +96,7 @@ def schedule(
     wait: int, active: int, warmup: int = 0, repeat: int = 0, skip_first: int = 0, skip_first_wait: int = 0
 ) -> Callable[[int], ProfilerAction]:
     skips = {"skip_first": skip_first, "skip_first_wait": skip_first_wait}
-    return torch.profiler.schedule(wait=wait, warmup=warmup, active=active, repeat=repeat, **skips)
+    return torch.profiler.profiler.schedule(wait=wait, warmup=warmup, active=active, repeat=repeat, **skips)
 
 
 def tensorboard_trace_handler(

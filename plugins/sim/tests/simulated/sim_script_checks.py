@@ -3,6 +3,7 @@
 import importlib.metadata
 import json
 import unittest
+from types import SimpleNamespace
 
 import npugraph_ex
 import pytest
@@ -11,10 +12,11 @@ import torch_npu
 import torchair
 from torch_npu.testing.common_distributed import skipIfUnsupportMultiNPU
 from torch_npu.testing.common_utils import SkipIfNotGteCANNVersion
-from torch_npu.testing.decorator import Dtypes, Formats, instantiate_tests
+from torch_npu.testing.decorator import Dtypes, Formats, instantiate_ops_tests, instantiate_tests
 from torch_npu.testing.testcase import TestCase as VendorCase
 
 import opreg
+import opreg_sim
 from opreg_sim import places
 
 
@@ -122,3 +124,49 @@ def test_the_vendors_test_decorators():
     result = unittest.defaultTestLoader.loadTestsFromTestCase(Suite).run(unittest.TestResult())
     assert result.wasSuccessful() and len(result.skipped) == 2
     assert seen == [("npu", torch.half, 2), ("npu", torch.float, 2)]
+
+
+def test_a_test_for_each_op():
+    def decorators(suite, test, device, dtype, arguments):
+        return [unittest.skip("no halves")] if dtype == torch.half else []
+
+    op = SimpleNamespace(
+        name="abs", dtypesIfNPU=[torch.half, torch.int], formats=[2], get_decorators=decorators
+    )
+    seen = []
+
+    @instantiate_ops_tests([op])
+    class Suite(VendorCase):
+        def test_each(self, dtype, op, npu_format):
+            seen.append((self._testMethodName, dtype, op, npu_format))
+
+    result = unittest.defaultTestLoader.loadTestsFromTestCase(Suite).run(unittest.TestResult())
+    assert result.wasSuccessful() and len(result.skipped) == 1
+    assert seen == [("test_each_abs_int32_2", torch.int, op, 2)]
+
+
+def test_typed_tensor_classes():
+    made = torch.npu.IntTensor([[1, 2]])
+    assert (made.tolist(), made.dtype, made.type()) == ([[1, 2]], torch.int32, "torch.npu.IntTensor")
+    assert torch.npu.BFloat16Tensor(2, 3, device="npu:0").shape == (2, 3)
+    assert isinstance(made.cpu().type(torch.npu.HalfTensor), torch.npu.HalfTensor)
+    assert not isinstance(made, torch.npu.LongTensor) and not isinstance(made.cpu(), torch.npu.IntTensor)
+    assert torch.npu.IntTensor(made).data_ptr() == made.data_ptr()
+    with pytest.raises(TypeError, match="its own type"):
+        torch.npu.FloatTensor(made)
+
+
+def test_device_queries_are_constants_for_dynamo():
+    @torch.compile(backend="eager", fullgraph=True)
+    def traced(x):
+        index = torch.npu.current_device() if torch.npu.is_available() else -1
+        return x + index, torch.npu.get_device_properties(index).name
+
+    before = torch.npu.device_count()
+    opreg_sim.enable(devices=2)
+    try:
+        for index in (0, 1):
+            with torch.npu.device(index):
+                assert traced(torch.zeros(())) == (index, torch.npu.get_device_name())
+    finally:
+        opreg_sim.enable(devices=before)
