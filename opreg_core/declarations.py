@@ -18,6 +18,7 @@ class Limit:
     (under its `Op.arg_names` name, if any) with defaults filled in; without `holds`, no call passes.
     `on` and `unless_on` are globs over chip names that say where the limit applies. An `inferred`
     limit is a deduction and not a documented fact. `got(call)` adds the offending value to a refusal.
+    A `silent` limit is one that the hardware does not check: it misreads the call.
     """
 
     text: str
@@ -27,6 +28,7 @@ class Limit:
     unless_on: Sequence[str] = ()
     inferred: bool = False
     got: Callable[[Any], object] | None = None
+    silent: bool = False
 
 
 @dataclass(frozen=True)

@@ -56,6 +56,8 @@ def limit_text(limit: Limit) -> str:
         remarks.append(f"not on {', '.join(limit.unless_on)}")
     if limit.inferred:
         remarks.append("inferred")
+    if limit.silent:
+        remarks.append("silently misread otherwise")
     return f"{limit.text} ({'; '.join(remarks)})" if remarks else limit.text
 
 

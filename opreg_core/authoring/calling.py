@@ -19,10 +19,18 @@ def needs_guard(namespace: str, device: str, *values: object) -> bool:
     for value in values:
         if isinstance(value, Tensor):
             if device == "cpu" if value.is_cpu else value.device.type == device:
-                return vendor_is_loaded(namespace)
+                return vendor_is_loaded(namespace) or _is_simulated(device)
         elif isinstance(value, (list, tuple)) and needs_guard(namespace, device, *value):
             return True
     return False
+
+
+def _is_simulated(device: str) -> bool:
+    """A simulator stands in for the vendor's kernels, whether or not they are installed."""
+    return hasattr(getattr(torch, device, None), "__opreg_simulated__")
+
+
+vars(_is_simulated)["_dynamo_marked_constant"] = True
 
 
 def named_dtype(function: str, argument: str, value: object) -> torch.dtype:

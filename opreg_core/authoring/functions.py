@@ -11,6 +11,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from importlib import import_module
 from inspect import cleandoc
 from itertools import combinations
@@ -40,7 +41,7 @@ class Functions(Surface):
 
     An op's overloads become one function. The arguments that only some overloads have are optional there,
     and the ones that a caller gives pick the overload. Where the plugin's `Vendor` has a guard, calls on its
-    device go to the guarded ops.
+    device go to the guarded ops, and `function.unguarded()` gives the function as the vendor has it.
 
     imports: further import statements, for the names in wrappers' signatures.
     extras: the stub's lines for whatever else the package offers, those names included.
@@ -49,6 +50,9 @@ class Functions(Surface):
     def __init__(self, package: str, *, imports: str = "", extras: str = "") -> None:
         super().__init__(package, self._each, imports=_BODY_IMPORTS + imports)
         self._extras = extras
+        self._unguarded = Surface(
+            f"{package}.unguarded", partial(self._each, guards=False), imports=self._imports
+        )
         # The ops whose functions cannot be replaced by torch's own object.
         self._indirect: set[str] = set()
 
@@ -56,9 +60,10 @@ class Functions(Surface):
         text = super().stub(_IMPORTS + self._extras if preamble is None else preamble)
         return _without_unused_imports(text)
 
-    def _each(self) -> Iterator[Function]:
+    def _each(self, guards: bool = True) -> Iterator[Function]:
         plugin = import_module(f"{self._package}.plugin")
-        guarded = {one.namespace: one for one in getattr(plugin, "opreg_vendors", tuple)() if one.guard}
+        vendors = getattr(plugin, "opreg_vendors", tuple)()
+        guarded = {one.namespace: one for one in vendors if one.guard and guards}
         packets: dict[str, list[Op]] = {}
         signatures: dict[str, Schema] = {}
         wrappers: dict[str, str] = {}
@@ -81,7 +86,9 @@ class Functions(Surface):
         if function.op and function.op not in self._indirect and services.has_other_schema(function.op):
             op: Callable[..., Any] = services.get_op(function.op)
             return op
-        return super()._build(function)
+        built = super()._build(function)
+        vars(built)["unguarded"] = partial(self._unguarded._function, function.name)
+        return built
 
 
 def _numbered(ops: Sequence[Op], named: Schema, guarded: Vendor | None) -> Function:

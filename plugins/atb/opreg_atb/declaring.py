@@ -6,6 +6,7 @@ from importlib import import_module
 from typing import Any
 
 from opreg_ascend import formats
+from opreg_ascend.limits import NO_BFLOAT16
 from opreg_core import Family, Limit, Target
 
 
@@ -21,7 +22,7 @@ RANK = Limit(
 
 def atb_family(name: str, vendor_module: str = "torch_npu") -> Family:
     """ATB converts tensors before an op sees them, so the limit on their rank comes first."""
-    return Family("atb", f"opreg_atb.{name}", limits=[RANK], vendor_module=vendor_module)
+    return Family("atb", f"opreg_atb.{name}", limits=[RANK, NO_BFLOAT16], vendor_module=vendor_module)
 
 
 def in_nz(*names: str) -> dict[str, Target]:

@@ -63,4 +63,5 @@ def test_one_change_breaks_one_limit(name, changes, words):
 
 
 def test_the_310p_has_no_nd_caches():
-    assert broken("_npu_reshape_and_cache", chip="Ascend310P3") == ["the caches must be float16 and NZ"]
+    halves = dict.fromkeys(("key", "value", "key_cache", "value_cache"), torch.Tensor.half)
+    assert broken("_npu_reshape_and_cache", halves, "Ascend310P3") == ["the caches must be float16 and NZ"]

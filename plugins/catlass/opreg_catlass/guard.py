@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import torch
@@ -22,8 +23,9 @@ _NOT_EMPTY = Limit("no operand is empty", inferred=True)
 def guard(op: Op, raw: Callable[..., Any]) -> Callable[..., Any]:
     flags = HABITS[op.name].nz_flags
     written = [int(name[1:]) for name in op.writes]
-    # A simulator reports the limits itself, and reads any strides.
-    launch = _Launch(op, raw, written) if vendor.has_kernels() else raw
+    densely = partial(_call_densely, op, raw, written)
+    # A simulator reports the limits itself.
+    launch = _Launch(op, densely) if vendor.has_kernels() else densely
 
     def kernel(*args: Any) -> Any:
         device = next(one.device for one in args if isinstance(one, Tensor) and one.device.type == "npu")
@@ -36,8 +38,8 @@ def guard(op: Op, raw: Callable[..., Any]) -> Callable[..., Any]:
 
 
 class _Launch:
-    def __init__(self, op: Op, raw: Callable[..., Any], written: Sequence[int]) -> None:
-        self._op, self._raw, self._written, self._habits = op, raw, written, HABITS[op.name]
+    def __init__(self, op: Op, densely: Callable[..., Any]) -> None:
+        self._op, self._densely, self._habits = op, densely, HABITS[op.name]
         self._entry = services.catalogue().entries[op.name]
         assert self._entry.meta is not None
         self._check = resolve(self._entry.meta.declaration.target)
@@ -53,12 +55,13 @@ class _Launch:
 
     def _delegate(self, *args: Any) -> Any:
         name, chip = self._op.name, current_chip()
-        broken = services.refusals(name, chip, args)
+        # The guard mends what the kernel would misread.
+        broken = [limit for limit in services.refusals(name, chip, args) if not limit.silent]
         if any(operand.numel() == 0 for operand in args[:2]):
             broken.append(_NOT_EMPTY)
         # Any other provider, such as one that the user prefers, deals with limits in its own way.
         if not broken or services.explain(name, "npu", args=args).provider != vendor.PROVIDER:
-            return self._call_densely(args)
+            return self._densely(*args)
         services.report_fallback(
             f"{self._op.python_name} runs its portable kernel on npu, not {vendor.MODULE}'s",
             f"on {chip} the call is beyond that kernel's limits ({'; '.join(limit.text for limit in broken)})",
@@ -66,14 +69,15 @@ class _Launch:
         )
         return services.kernel_function(name, "portable")(*args)
 
-    def _call_densely(self, args: Sequence[Any]) -> Any:
-        named = zip(self._op.arg_names, args, strict=True)
-        dense = [_dense(value, name in self._habits.column_major) for name, value in named]
-        for place in self._written:
-            # The kernel writes while it reads, so an operand must not share the target's memory.
-            if any(_same_start(dense[place], value) for at, value in enumerate(dense) if at != place):
-                dense[place] = dense[place].clone()
-        return _written_back(self._raw(*dense), args, dense, self._written)
+
+def _call_densely(op: Op, raw: Callable[..., Any], written: Sequence[int], *args: Any) -> Any:
+    named = zip(op.arg_names, args, strict=True)
+    dense = [_dense(value, name in HABITS[op.name].column_major) for name, value in named]
+    for place in written:
+        # The kernel writes while it reads, so an operand must not share the target's memory.
+        if any(_same_start(dense[place], value) for at, value in enumerate(dense) if at != place):
+            dense[place] = dense[place].clone()
+    return _written_back(raw(*dense), args, dense, written)
 
 
 def _written_back(result: Any, given: Sequence[Any], used: Sequence[Any], written: Sequence[int]) -> Any:

@@ -226,7 +226,7 @@ def test_tags_under_the_simulator(package):
 
         for got in (raw(tiled, True), raw(by_hand, True), function(a, tiled, True), function(a, tiled, False)):
             check(got, a.float(), b.float())
-        with pytest.raises(opreg_sim.LimitError, match="cast to FRACTAL_NZ"):
+        with pytest.warns(opreg_sim.LimitWarning, match="cast to FRACTAL_NZ"):
             raw(tiled, False)
         odd = npu(16, 5).half()
         check(function(a, cast(odd, 29), True), a.float(), odd.float())

@@ -9,16 +9,11 @@ from typing import Any
 from opreg_ascend.chips import ASCEND_950, INFERENCE
 from opreg_ascend.dtypes import E8M0, FP4, FP8, HIFLOAT8, type_name
 from opreg_core import Family, Limit
-from opreg_core.authoring.limits import each
 from opreg_core.dtypes import dtype_name
 
 NOT_ON_310P = Limit("the op needs an A2, A3 or 950 chip", on=INFERENCE)
 NOT_ON_950 = Limit("the op does not exist on this chip", on=ASCEND_950)
 ONLY_950 = Limit("the op needs an Ascend 950", unless_on=ASCEND_950)
-
-
-def no_bfloat16_on_310p(names: str) -> Limit:
-    return each(names, "not be bfloat16", lambda tensor: dtype_name(tensor) != "bfloat16", on=INFERENCE)
 
 
 def _types(call: Any, names: str) -> Iterator[str | None]:

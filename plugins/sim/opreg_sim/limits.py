@@ -60,13 +60,19 @@ class LimitCheck:
         return arguments
 
     def _object(self, broken: Sequence[Limit], arguments: dict[str, Any] | None) -> None:
-        if facts := [limit for limit in broken if not limit.inferred]:
+        if facts := [limit for limit in broken if not (limit.inferred or limit.silent)]:
             # A limit without a test rules out the op as a whole, whatever the arguments.
             if arguments is not None and all(limit.holds for limit in facts):
                 self._rehearse(arguments)
             self._refuse(facts)
-        else:
-            doubt(self._entry.label, f"Unmet inferred limit: {_listed(broken)}.")
+        elif inferred := [limit for limit in broken if not limit.silent]:
+            doubt(self._entry.label, f"Unmet inferred limit: {_listed(inferred)}.")
+        if silent := [limit for limit in broken if limit.silent]:
+            doubt(
+                self._entry.label,
+                f"Unmet limit, which the kernel does not check: {_listed(silent)}.",
+                verb="misread",
+            )
 
     def _shown(self, arguments: dict[str, Any]) -> dict[str, Any]:
         for name in self._moved:
@@ -88,14 +94,19 @@ class LimitCheck:
 
     def _rehearse(self, arguments: dict[str, Any]) -> None:
         """Limits speak of well-formed calls, so let the op reject a malformed one, writing to copies only."""
-        self._refuse_at_the_door(arguments)
         written = {name: arguments[name] for name in self._entry.written}
-        self._op(**arguments | _torch.tree_map_only(Tensor, _scratch_copy, written))
+        try:
+            self._op(**arguments | _torch.tree_map_only(Tensor, _scratch_copy, written))
+        except Exception:
+            self._refuse_at_the_door(arguments)
+            raise
 
     def _refuse_at_the_door(self, arguments: dict[str, Any]) -> None:
         """Limits that lead an op's list and name the offending value outrank even the op's own errors."""
         entry = self._entry
-        leading = list(takewhile(lambda limit: limit.got and not limit.inferred, listed_limits(entry)))
+        leading = list(
+            takewhile(lambda limit: limit.got and not (limit.inferred or limit.silent), listed_limits(entry))
+        )
         test = limit_test(replace(entry, op=replace(entry.op, limits=leading)), self._chip)
         try:
             broken = test(self._shown(arguments))

@@ -18,6 +18,7 @@ from opreg_sim.device.plans import Function, Plan
 from opreg_sim.device.randomness import drawing
 from opreg_sim.device.rehearsal import by_meta
 from opreg_sim.limits import LimitCheck
+from opreg_sim.rules import registry, rotary
 from opreg_sim.state import settings
 
 
@@ -60,9 +61,11 @@ class _Kernel:
         self._catalogue = catalogue
 
     def _plan(self, moved: tuple[str, ...]) -> Plan:
-        entry = self._entry
+        entry = registry.on_chip(self._entry, settings().chip)
         op = services.get_op(explicit(entry.name))
         compute = _host_kernel(entry, op)
+        if entry.name == rotary.OP and settings().limits:
+            compute = partial(rotary.watching_tables, compute)
         if draws := "nondeterministic_seeded" in entry.op.tags or Tag.nondeterministic_seeded in op.tags:
             compute = drawing(op, compute)
         written, host_args = frozenset(entry.written), entry.op.host_args

@@ -7,6 +7,7 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from opreg_ascend.chips import A2, ASCEND_950, INFERENCE
+from opreg_ascend.limits import tagged_nz
 from opreg_core import Limit
 from opreg_core.authoring.limits import HALF, contiguous, on_host, typed
 from opreg_core.dtypes import dtype_name
@@ -88,11 +89,13 @@ def _latent_block_fits(call: Any) -> bool:
 _PAGED = (typed("block_table", "int32"), contiguous("out"))
 _CONTEXT_LENS = (typed("context_lens", "int32"), on_host("context_lens", inferred=True, unless_on=INFERENCE))
 _SEQ_LEN = (typed("seq_len", "int32"), on_host("seq_len", inferred=True))
+_UNTILED_MASK = Limit("mask must not be tiled", lambda call: call.mask.dim() != 4, on=A2, inferred=True)
 _EITHER_LAYOUT = (
     *_PAGED,
     _HALVES,
     _FLOAT16_ON_310P,
     Limit("the caches must be tiled", _is_tiled, on=INFERENCE, inferred=True),
+    tagged_nz("key_cache value_cache", _is_tiled, on=INFERENCE, inferred=True),
     Limit("the caches must not be tiled", lambda call: not _is_tiled(call), on=A2, inferred=True),
 )
 
@@ -240,6 +243,7 @@ UNPAD_V2 = (*UNPAD, _FAST_EXPONENTIAL)
 
 FLASH_ATTENTION = (
     *UNPAD,
+    _UNTILED_MASK,
     Limit(
         "mask must have query's dtype", lambda call: call.mask.dtype == call.query.dtype, on=(*A2, *INFERENCE)
     ),
@@ -255,6 +259,7 @@ FLASH_ATTENTION_V3 = (
 
 FLASH_ATTENTION_V2 = (
     *_PACKED,
+    replace(_UNTILED_MASK, holds=lambda call: call.mask_type != 1 or call.mask.dim() != 4),
     Limit(_AT_MOST_2000, lambda call: len(call.seq_len) <= 2000, on=INFERENCE),
     Limit(
         "mask types 4 to 6 need head sizes of at most 128",

@@ -6,6 +6,7 @@ from typing import Any
 
 from opreg_ascend import formats
 from opreg_ascend.chips import INFERENCE
+from opreg_ascend.limits import tagged_nz
 from opreg_atb.declaring import atb_family
 from opreg_core import Limit
 from opreg_core.authoring.limits import HALF, contiguous, typed
@@ -28,6 +29,7 @@ def _loads_nd(call: Any) -> bool:
 def _layout_limits(is_nd: Any) -> list[Limit]:
     is_nz = ("with NZ caches", lambda call: not is_nd(call))
     return [
+        tagged_nz("key_cache value_cache", is_nz[1]),
         typed("key_cache value_cache", *HALF, "int8", when=("with ND caches", is_nd)),
         typed("key_cache", *HALF, "int8", when=is_nz),
         typed("value_cache", *HALF, when=is_nz),

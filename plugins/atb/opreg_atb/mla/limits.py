@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
+from opreg_ascend.limits import tagged_nz
 from opreg_core import Limit
 from opreg_core.authoring.limits import HALF, on_host, typed
 from opreg_core.dtypes import dtype_name
@@ -30,6 +31,7 @@ _INT8 = ("under 'int8_nzcache'", _is_int8)
 DECODE = (
     typed("q_rope k_rope", *HALF),
     typed("block_tables", "int32"),
+    tagged_nz("ctkv k_rope", lambda call: not _is_nd(call), inferred=True),
     typed("qk_descale pv_descale", "float32", when=_INT8),
     typed("mask", *HALF, when=("with a mask_type", _reads_mask)),
     Limit(
@@ -123,6 +125,7 @@ PREPROCESS = (
     ),
     typed("input ctkv_scale q_nope_scale", *HALF, when=_INT8),
     typed("slotmapping", "int32"),
+    tagged_nz("kv_cache kv_cache_rope", lambda call: not _is_nd(call), inferred=True),
     Limit(
         "descales must be int64 for float16 input with 'per_tensor_quant_asymm', else float32", _descales_fit
     ),

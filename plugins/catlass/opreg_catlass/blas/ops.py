@@ -97,4 +97,5 @@ _blas(
     "Tensor A",
     "Invert a square float32 matrix, by LU with partial pivoting. A singular one raises.",
     on_npu="inverse_on_npu",
+    reads_storage=False,
 )

@@ -4,18 +4,17 @@ from __future__ import annotations
 
 from typing import Any
 
+from opreg_ascend.limits import NO_BFLOAT16
 from opreg_core import Family
 from opreg_core.authoring.limits import each, ranked
-from opreg_npu.declaring import NOT_ON_310P, no_bfloat16_on_310p
+from opreg_npu.declaring import NOT_ON_310P
 from opreg_npu.sharding.rules import sharded_as
 
-family = Family("npu", "opreg_npu.activation", vendor_module="torch_npu")
-
-_FLOAT_INPUT = [no_bfloat16_on_310p("input")]
+family = Family("npu", "opreg_npu.activation", vendor_module="torch_npu", limits=[NO_BFLOAT16])
 
 
 def _op(schema: str, doc: str, **fields: Any) -> None:
-    fields = {"traceable": True, "backward": False, "limits": _FLOAT_INPUT, **fields}
+    fields = {"traceable": True, "backward": False, **fields}
     family.op(schema, doc=doc, **fields)
 
 
@@ -94,7 +93,6 @@ _op(
     approximate is "none" for the erf form, or "tanh".
     """,
     limits=[
-        *_FLOAT_INPUT,
         ranked("input", *range(2, 9)),
         each("input", "have a last size of at most 1024", lambda x: x.shape[-1] <= 1024),
     ],
@@ -110,11 +108,9 @@ _op(
 family.op(
     "npu_silu_(Tensor(a!) input) -> Tensor(a!)",
     doc="npu_silu in place. It has no gradient.",
-    limits=_FLOAT_INPUT,
 )
 _op(
     "npu_silu_backward(Tensor grad_output, Tensor x0, Tensor x1) -> Tensor",
     "The gradient of npu_silu, from its input x0 and its result x1.",
-    limits=[no_bfloat16_on_310p("x0")],
     rules=sharded_as("pointwise"),
 )

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from opreg_ascend.chips import A2, ASCEND_950, INFERENCE
+from opreg_ascend.limits import NO_BFLOAT16
 from opreg_core import Family, Limit
 from opreg_core.authoring.limits import FLOAT, HALF, each, ranked, typed
 from opreg_npu.declaring import NOT_ON_310P, declare_with_functional
 
-family = Family("npu", "opreg_npu.cache", vendor_module="torch_npu")
+family = Family("npu", "opreg_npu.cache", vendor_module="torch_npu", limits=[NO_BFLOAT16])
 
 _COMPRESSION = "Tensor? compress_lens=None, Tensor? compress_seq_offsets=None, Tensor? seq_lens=None"
 _COMPRESSION_NAMES = "compress_lens compress_seq_offsets seq_lens"

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from typing import Any
 
+from opreg_ascend.limits import NO_BFLOAT16
 from opreg_core import Family
 from opreg_npu.collectives import limits
 
-family = Family("npu", "opreg_npu.collectives", vendor_module="torch_npu")
+family = Family("npu", "opreg_npu.collectives", vendor_module="torch_npu", limits=[NO_BFLOAT16])
 
 _GROUP = """The group is named by what get_hccl_comm_name gives, or by its group_name. It has W ranks, which all
     call together."""

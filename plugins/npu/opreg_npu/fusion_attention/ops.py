@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from typing import Any
 
+from opreg_ascend.limits import NO_BFLOAT16
 from opreg_core import Factory, Family
 from opreg_npu.fusion_attention import docs
 from opreg_npu.fusion_attention.limits import COMMON, GRADIENT, ROPE, V3
 from opreg_npu.sharding.rules import sharded_as
 
-family = Family("npu", "opreg_npu.fusion_attention", vendor_module="torch_npu")
+family = Family("npu", "opreg_npu.fusion_attention", vendor_module="torch_npu", limits=[NO_BFLOAT16])
 
 _QKV = "Tensor query, Tensor key, Tensor value"
 _HEADS = "int head_num, str input_layout"

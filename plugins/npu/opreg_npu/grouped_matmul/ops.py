@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+from opreg_ascend.limits import NO_BFLOAT16
 from opreg_core import Family
 from opreg_npu.grouped_matmul import limits
 from opreg_npu.matmul.ops import CARRIERS
 
-family = Family("npu", "opreg_npu.grouped_matmul", vendor_module="torch_npu")
+family = Family("npu", "opreg_npu.grouped_matmul", vendor_module="torch_npu", limits=[NO_BFLOAT16])
 
 _GROUPED = (
     "(Tensor[] x, Tensor[] weight, *, Tensor[]? bias=None, Tensor[]? scale=None, Tensor[]? offset=None, "

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+from opreg_ascend.limits import NO_BFLOAT16
 from opreg_core import Family
 from opreg_npu.infer_attention import docs, limits, schemas
 
-family = Family("npu", "opreg_npu.infer_attention", vendor_module="torch_npu")
+family = Family("npu", "opreg_npu.infer_attention", vendor_module="torch_npu", limits=[NO_BFLOAT16])
 
 
 def _fused(suffix: str, arguments: str, of_outputs: str, doc: str, lengths: str, refuses: str) -> None:

@@ -6,12 +6,13 @@ from typing import Any
 
 from opreg_ascend.chips import A2, ASCEND_950
 from opreg_ascend.dtypes import FP4, type_name
+from opreg_ascend.limits import NO_BFLOAT16
 from opreg_core import Family, Limit
 from opreg_core.dtypes import dtype_name
 from opreg_npu.declaring import chip_types, is_transposed, short_lines
 from opreg_npu.sharding.rules import sharded_as
 
-family = Family("npu", "opreg_npu.matmul", vendor_module="torch_npu")
+family = Family("npu", "opreg_npu.matmul", vendor_module="torch_npu", limits=[NO_BFLOAT16])
 
 CARRIERS = """An int32 operand holds 8 int4, the first in the lowest nibble, and a float32 weight beside another x
     holds 8 e2m1. A *_dtype argument says how to read a tensor's bytes, as hifloat8 and FP4 (2 to a byte) need.

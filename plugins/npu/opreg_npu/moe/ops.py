@@ -5,18 +5,17 @@ from __future__ import annotations
 from typing import Any
 
 from opreg_ascend.chips import A2, INFERENCE
+from opreg_ascend.limits import NO_BFLOAT16
 from opreg_core import Family, Limit
 from opreg_core.authoring.limits import FLOAT, HALF, typed
 from opreg_core.dtypes import dtype_name
-from opreg_npu.declaring import no_bfloat16_on_310p
 
-family = Family("npu", "opreg_npu.moe", vendor_module="torch_npu")
+family = Family("npu", "opreg_npu.moe", vendor_module="torch_npu", limits=[NO_BFLOAT16])
 
 _TERMS = """T tokens of width H each pick K of E experts. A route is one pick; by token it is number t * K + j, and by
     slot j * T + t. Rows are the routes sorted stably by expert, and place gives each route's row."""
 _SOFTMAX_LIMITS = [
     Limit("k must be at most 1024", lambda call: call.k <= 1024, on=A2),
-    no_bfloat16_on_310p("x"),
 ]
 
 family.op(
@@ -75,7 +74,6 @@ family.op(
             lambda call: call.group_count * -(-call.x.shape[1] // call.group_count // 32) * 32 <= 2048,
             on=A2,
         ),
-        no_bfloat16_on_310p("x"),
     ],
 )
 family.op(
@@ -100,7 +98,7 @@ family.op(
     """,
     traceable=True,
     backward=False,
-    limits=[typed("row_idx expert_idx", "int32"), no_bfloat16_on_310p("x")],
+    limits=[typed("row_idx expert_idx", "int32")],
 )
 family.op(
     "npu_moe_compute_expert_tokens(Tensor sorted_expert_for_source_row, int num_expert) -> Tensor",
@@ -154,7 +152,6 @@ family.op(
         ),
         typed("x", *FLOAT, "int8", on=A2, inferred=True),
         Limit("quant_mode must be -1, 0 or 1", lambda call: call.quant_mode <= 1, on=A2, inferred=True),
-        no_bfloat16_on_310p("x"),
         Limit(
             "there must be no quantising and no capacity",
             lambda call: call.quant_mode == -1 and not call.drop_pad_mode,
@@ -195,7 +192,6 @@ family.op(
         ),
         Limit("skip2 needs skip1", lambda call: call.skip2 is None or call.skip1 is not None, on=A2),
         typed("expanded_src_to_dst_row export_for_source_row", "int32"),
-        no_bfloat16_on_310p("expanded_permuted_rows"),
     ],
 )
 family.op(

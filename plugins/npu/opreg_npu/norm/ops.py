@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from opreg_ascend.chips import INFERENCE
+from opreg_ascend.limits import NO_BFLOAT16
 from opreg_core import Family, Limit
 from opreg_core.authoring.limits import FLOAT, each, typed
 from opreg_core.dtypes import dtype_name
-from opreg_npu.declaring import NOT_ON_310P, no_bfloat16_on_310p
+from opreg_npu.declaring import NOT_ON_310P
 from opreg_npu.sharding.rules import sharded_as
 
-family = Family("npu", "opreg_npu.norm", vendor_module="torch_npu", traceable=True)
+family = Family("npu", "opreg_npu.norm", vendor_module="torch_npu", traceable=True, limits=[NO_BFLOAT16])
 
 family.op(
     "npu_rms_norm(Tensor input, Tensor gamma, float epsilon=1e-06) -> (Tensor, Tensor)",
@@ -46,7 +47,6 @@ family.op(
     Traps: dgamma is float32, whatever gamma is.
     """,
     backward=False,
-    limits=[no_bfloat16_on_310p("input")],
     rules=sharded_as("rms_norm_backward"),
 )
 family.op(
@@ -66,7 +66,6 @@ family.op(
     backward=False,
     limits=[
         typed("x1 x2 gamma", *FLOAT),
-        no_bfloat16_on_310p("x1"),
         Limit("x1 and x2 must have one shape", lambda call: call.x1.shape == call.x2.shape, inferred=True),
     ],
     rules=sharded_as("add_rms_norm"),
@@ -86,7 +85,6 @@ family.op(
     backward="add_layer_norm_gradients",
     saves=("x1", "x2", "gamma", 1, 2),
     non_differentiable=(1, 2),
-    limits=[no_bfloat16_on_310p("x1 x2")],
     rules=sharded_as("add_layer_norm"),
 )
 family.op(
@@ -99,6 +97,5 @@ family.op(
     Traps: rstd comes before mean. dgamma and dbeta are float32. On an NPU the first two results are one tensor.
     """,
     backward=False,
-    limits=[no_bfloat16_on_310p("x1 x2")],
     rules=sharded_as("add_layer_norm_backward"),
 )

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from opreg_ascend.chips import A2, ASCEND_950, INFERENCE
+from opreg_ascend.limits import NO_BFLOAT16
 from opreg_core import Family, Limit
 from opreg_core.authoring.limits import FLOAT, HALF, ranked, typed
 from opreg_npu.declaring import ONLY_950, chip_types
 from opreg_npu.quant import docs
 
-family = Family("npu", "opreg_npu.quant", vendor_module="torch_npu")
+family = Family("npu", "opreg_npu.quant", vendor_module="torch_npu", limits=[NO_BFLOAT16])
 
 family.op(
     "npu_quantize(Tensor input, Tensor scales, Tensor? zero_points, int dtype, int axis=1, bool div_mode=True) "

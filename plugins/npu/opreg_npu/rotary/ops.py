@@ -3,17 +3,17 @@
 from __future__ import annotations
 
 from opreg_ascend.chips import A2, ASCEND_950, INFERENCE
+from opreg_ascend.limits import NO_BFLOAT16
 from opreg_core import Family, Limit
 from opreg_core.authoring.limits import FLOAT, HALF, each, ranked, typed
-from opreg_npu.declaring import NOT_ON_310P, no_bfloat16_on_310p
+from opreg_npu.declaring import NOT_ON_310P
 from opreg_npu.sharding.rules import sharded_as
 
-family = Family("npu", "opreg_npu.rotary", vendor_module="torch_npu")
+family = Family("npu", "opreg_npu.rotary", vendor_module="torch_npu", limits=[NO_BFLOAT16])
 
 _SECTIONS = ([16, 24, 24], [24, 20, 20], [8, 12, 12], [16, 16, 16, 16])
 _ROTARY_MUL_LIMITS = [
     ranked("input", 3, 4),
-    no_bfloat16_on_310p("input"),
     each("input", "have a last size below 896", lambda x: x.shape[-1] < 896, on=A2),
     Limit(
         "input must be 4-D, and rotary_mode 'half'",
@@ -66,7 +66,6 @@ family.op(
     returns=("query", "key"),
     limits=[
         typed("query key cos sin", *FLOAT),
-        no_bfloat16_on_310p("query"),
         Limit(
             "layout must be 'BSND' or 'TND'",
             lambda call: call.layout not in ("SBND", "BNSD"),

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+from opreg_ascend.limits import NO_BFLOAT16
 from opreg_core import Family
 from opreg_core.authoring.limits import FLOAT, each, typed
 from opreg_npu.declaring import NOT_ON_310P
 
-family = Family("npu", "opreg_npu.training", vendor_module="torch_npu")
+family = Family("npu", "opreg_npu.training", vendor_module="torch_npu", limits=[NO_BFLOAT16])
 
 family.op(
     "npu_top_k_top_p(Tensor logits, Tensor? p=None, Tensor? k=None) -> Tensor",

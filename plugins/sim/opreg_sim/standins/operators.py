@@ -6,6 +6,7 @@ import sys
 from collections.abc import Callable, Collection
 from functools import cache, partial
 from importlib import import_module
+from inspect import isfunction
 from pkgutil import iter_modules
 from types import ModuleType
 from typing import Any
@@ -71,7 +72,7 @@ def _subpackage(name: str, real: ModuleType) -> ModuleType:
         if child in with_helpers:
             sys.modules[path] = _forwarding(path, import_module(f"{real.__name__}.{child}"), {}, also=child)
         elif child.islower():
-            sys.modules[path] = stand_in(path, {}, further={child}.copy, fetch=partial(getattr, real))
+            sys.modules[path] = stand_in(path, {}, further={child}.copy, fetch=partial(_as_the_vendors, real))
     return _forwarding(name, real, {})
 
 
@@ -82,7 +83,17 @@ def _forwarding(name: str, real: ModuleType, members: dict[str, Any], also: str 
         versions = [key for key in dir(real) if key.startswith("__") and key not in _OF_EVERY_MODULE]
         return {*real.__all__, *versions, *filter(None, [also])}
 
-    return stand_in(name, members, further=names, fetch=partial(getattr, real))
+    return stand_in(name, members, further=names, fetch=partial(_as_the_vendors, real))
+
+
+def _as_the_vendors(real: ModuleType, name: str) -> Any:
+    """The vendor's package has no guard to mend a call that its kernel would misread."""
+    found = getattr(real, name)
+    if not isfunction(found) or not hasattr(found, "unguarded"):
+        return found
+    function = found.unguarded()
+    vars(function).update(vars(found))
+    return function
 
 
 def _do_nothing() -> None:

@@ -54,7 +54,7 @@ def test_catlass_and_its_submodules():
     from torch_catlass.ops.conv_bias import conv_bias, conv_output_numel
 
     assert EvgPostprocessMode is opreg_catlass.EvgPostprocessMode and callable(conv_output_numel)
-    assert basic_matmul is torch_catlass.ops.basic_matmul is opreg_catlass.basic_matmul
+    assert basic_matmul is torch_catlass.ops.basic_matmul is torch_catlass.basic_matmul
     assert conv_bias is torch_catlass.ops.conv_bias is torch_catlass.conv_bias
     assert all(hasattr(torch_catlass, name) for name in opreg_catlass.__all__)
     assert isinstance(torch_catlass.__version__, str) and not hasattr(torch_catlass, "vendor")
