@@ -144,7 +144,9 @@ def broken(name, chip, call):
     slots = overload(name)._schema.arguments
     args = [call[slot.name] for slot in slots if not slot.kwarg_only]
     kwargs = {slot.name: call[slot.name] for slot in slots if slot.kwarg_only}
-    return [limit.text for limit in refusals(f"atb::{name}", chip, args, kwargs)]
+    texts = [limit.text for limit in refusals(f"atb::{name}", chip, args, kwargs)]
+    # These samples are on the CPU, which has no formats.
+    return [text for text in texts if "format tag" not in text]
 
 
 @pytest.mark.parametrize("name", DECLARED)

@@ -23,6 +23,8 @@ def broken(name, changes=None, chip=A2):
     """The limits that an op's first sample breaks, once each change has been applied to its argument."""
     sample = next(iter(resolve(OPS[name].samples)()))
     arguments = parse(OPS[name].schema).by_name(sample.args, sample.kwargs)
+    for argument in sample.formats:
+        arguments[argument].untyped_storage().npu_format = 29
     for argument, change in (changes or {}).items():
         arguments[argument] = change(arguments[argument]) if callable(change) else change
     return [limit.text for limit in refusals(f"atb::{name}", chip, (), arguments)]

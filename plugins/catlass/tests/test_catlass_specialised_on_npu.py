@@ -27,7 +27,11 @@ def first_sample(name, **changes):
 
 def broken(name, **changes):
     op = OPS[name]
-    return [limit.text for limit in refusals(op.name, chip_for(op), first_sample(name, **changes), {})]
+    return [
+        limit.text
+        for limit in refusals(op.name, chip_for(op), first_sample(name, **changes), {})
+        if not limit.silent
+    ]
 
 
 def widened(table):
@@ -95,7 +99,7 @@ def test_the_vendor_gets_what_it_reads_and_its_junk_is_cleared(name, changes):
     portable = opreg.get_op(op.name)
 
     def vendor(*given):
-        assert refusals(op.name, chip_for(op), given, {}) == []
+        assert all(limit.silent for limit in refusals(op.name, chip_for(op), given, {}))
         results = portable(*given)
         for result in tree_leaves(results):
             bits = result.view({1: torch.int8, 2: torch.int16, 4: torch.int32}[result.element_size()])

@@ -182,7 +182,7 @@ def test_the_vendor_runs_on_the_operands_device_and_reads_only_flagged_tags(pack
             given = arriving("basic_matmul", left, weight, torch.float16, False, False, False, flag)
             assert (given[1] is weight) == is_nz(given[1]) == given[6] == stays
             assert torch.equal(given[1].cpu(), weight.cpu())
-        bias = cast(npu(48).half(), 29)
+        bias = cast(npu(1, 48).half(), 29)[0]
         assert not is_nz(arriving("matmul_bias", half, b.half(), bias, torch.float16, *[False] * 4)[2])
 
         for flag in (False, True):

@@ -84,6 +84,16 @@ def test_nz_caches_carry_the_tag(chip, name, label, verdict):
         call_sample(name, label, tagged=False)
 
 
+def test_a_capture_sees_the_tag():
+    key, slots = torch.ones(1, 2, 32).half().npu(), torch.zeros(1).int().npu()
+    caches = [torch_npu.npu_format_cast(torch.zeros(2, 4, 16, 16).half().npu(), 29) for _ in range(2)]
+    graph = torch.npu.NPUGraph()
+    with torch.npu.graph(graph):
+        torch_npu._npu_reshape_and_cache(key, key, *caches, slots)
+    graph.replay()
+    assert caches[0].cpu().sum() == 64
+
+
 def test_the_910b_has_no_tiled_masks():
     with pytest.warns(LimitWarning, match="mask must not be tiled"):
         call_sample("atb::_npu_flash_attention", "tiled", tagged=True)
