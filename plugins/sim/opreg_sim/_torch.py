@@ -9,7 +9,7 @@ import threading
 from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import cache, partial, reduce, wraps
 from importlib import import_module
-from types import ModuleType
+from types import FrameType, ModuleType
 from typing import Any, NoReturn, TypeVar
 
 import torch
@@ -47,7 +47,16 @@ _WRAPPER_KEYS = _key_set("Python", "Functionalize", "FuncTorchBatched", "FuncTor
 _CALLERS_KEYS = _key_set(
     "AutocastCPU", AUTOCAST_KEY, "Python", "PythonTLSSnapshot", "AutogradFunctionality", "ADInplaceOrView"
 )
+_NOT_PLAIN = ~_key_set(
+    AUTOGRAD_KEY, "ADInplaceOrView", "BackendSelect", "Conjugate", "Negative", DEVICE_KEY, "CPU"
+).raw_repr()
+_FORWARD_MODE = vars(torch.autograd.forward_ad)
+# What runs below these is not as the program wrote it: a compiled graph, and the printing of a tensor.
+OWN_WORK_MODULES = ("torch._functorch._aot_autograd.", "torch._tensor_str")
 
+Generator = _C.Generator
+any_requires_grad: Callable[..., bool] = _C._any_requires_grad
+next_node_number: Callable[[], int] = _C._autograd._get_sequence_nr
 no_torch_function = _C.DisableTorchFunction
 below_callers_modes = partial(_C._ExcludeDispatchKeyGuard, _CALLERS_KEYS)
 no_autocast = partial(_C._ExcludeDispatchKeyGuard, _key_set(AUTOCAST_KEY))
@@ -175,7 +184,35 @@ def is_plain(tensor: Tensor) -> bool:
 
 
 def composite_kernel(op: Any) -> Callable[..., Any]:
-    return partial(op._op_dk, _C.DispatchKey.CompositeImplicitAutograd)
+    """What torch splits an op into. A compiler's trace prefers the version in Python, if there is one."""
+    native = partial(op._op_dk, _C.DispatchKey.CompositeImplicitAutograd)
+    is_included, tracing = _C._dispatch_tls_is_dispatch_key_included, _C.DispatchKey.PythonDispatcher
+
+    def split(*args: Any, **kwargs: Any) -> Any:
+        if is_included(tracing):
+            return op.decompose(*args, **kwargs)
+        with no_torch_function():
+            return native(*args, **kwargs)
+
+    return split
+
+
+def reaches_only_the_device(keys: Any) -> bool:
+    """Whether no subclass, mode, tracer or transform waits below the kernel that got these keys."""
+    return not keys.raw_repr() & _NOT_PLAIN
+
+
+def is_in_forward_mode() -> bool:
+    return bool(_FORWARD_MODE["_current_level"] >= 0)
+
+
+def running_node_number() -> int | None:
+    node = _C._current_autograd_node()
+    return None if node is None else int(node._sequence_nr())
+
+
+def starts_backward(frame: FrameType) -> bool:
+    return frame.f_code.co_name == "_engine_run_backward"
 
 
 def cpu_would_fuse_attention(*args: Any, **kwargs: Any) -> bool:

@@ -13,6 +13,7 @@ from torch.library import Library, fallthrough_kernel
 from opreg_sim import _torch
 from opreg_sim.device.indices import is_on_npu
 from opreg_sim.errors import SimulatorError
+from opreg_sim.rules.scope import run_unjudged
 
 _LOWER = """
     addbmm addmm addmv addr baddbmm bmm conv1d conv2d conv3d conv_transpose1d conv_transpose2d.input
@@ -69,8 +70,10 @@ def _widest(arguments: Any) -> torch.dtype:
 @_torch.hide_from_dynamo
 def _cast_and_run(name: str, policy: Policy, /, *args: Any, **kwargs: Any) -> Any:
     dtype = policy((args, kwargs))
+
+    def cast(tensor: Tensor) -> Tensor:
+        return tensor.to(dtype) if _is_eligible(tensor) else tensor
+
     with _torch.no_autocast():
-        args, kwargs = _torch.tree_map_only(
-            Tensor, lambda tensor: tensor.to(dtype) if _is_eligible(tensor) else tensor, (args, kwargs)
-        )
+        args, kwargs = run_unjudged("autocast", _torch.tree_map_only, Tensor, cast, (args, kwargs))
         return _torch.aten_op(name)(*args, **kwargs)

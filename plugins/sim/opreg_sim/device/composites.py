@@ -10,6 +10,7 @@ from torch import Tensor
 from torch.library import Library
 
 from opreg_sim import _torch
+from opreg_sim.device import whole
 from opreg_sim.device.indices import is_on_npu
 from opreg_sim.device.memory import host_view
 
@@ -22,12 +23,11 @@ def register(aten: Library) -> None:
         "scaled_dot_product_attention": _attention,
         "_thnn_fused_lstm_cell": _lstm_cell,
         "_thnn_fused_gru_cell": _gru_cell,
-        "_has_compatible_shallow_copy_type": _can_take_data_of,
     }
     for name, kernel in kernels.items():
-        # Above autograd too, which then differentiates the parts.
-        for key in (_torch.AUTOGRAD_KEY, _torch.DEVICE_KEY):
-            aten.impl(name, _torch.hide_from_dynamo(kernel), key)
+        whole.serve(aten, name, kernel)
+    for key in (_torch.AUTOGRAD_KEY, _torch.DEVICE_KEY):
+        aten.impl("_has_compatible_shallow_copy_type", _torch.hide_from_dynamo(_can_take_data_of), key)
 
 
 def _can_take_data_of(tensor: Tensor, source: Tensor) -> bool:

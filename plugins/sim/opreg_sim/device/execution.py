@@ -11,11 +11,12 @@ from typing import Any
 import torch
 from torch import Tensor, UntypedStorage
 
-from opreg_sim import _torch
+from opreg_sim import _torch, state
 from opreg_sim.device import indices
 from opreg_sim.device.memory import CPU, device_storage, device_view, follow_host, host_view, usages
 from opreg_sim.device.plans import Plan
 from opreg_sim.errors import NotSimulatedError, SimulatorError, not_simulated
+from opreg_sim.rules.aten import Judge, judge_for
 from opreg_sim.rules.memory import REQUESTS, refused_by_host
 
 # Asking `isinstance(value, Tensor)` of these is slow, since it goes through a metaclass.
@@ -35,13 +36,23 @@ observer = Observer()
 def execute(plan: Plan, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
     with _torch.no_torch_function(), _torch.below_callers_modes():
         call = Call(plan, args, kwargs)
+        judge = None if plan.op is None else judge_for(plan.name, state.current)
+        if judge is not None and judge.suspects(call.views, args, kwargs):
+            judge.examine(call)
         try:
-            return call.lift(call.compute() if observer.intercept is None else observer.intercept(call))
+            return call.lift(_run(call, judge))
         except torch.OutOfMemoryError as error:
             # Whoever handles it must not find the call's results still holding memory.
             call.views.clear()
             clear_frames(error.__traceback__)
             raise
+
+
+def _run(call: Call, judge: Judge | None) -> Any:
+    result = call.compute() if observer.intercept is None else observer.intercept(call)
+    if judge is not None and type(result) is Tensor and result.dtype.is_complex:
+        judge.examine_complex_result(call, result)
+    return result
 
 
 class Call:

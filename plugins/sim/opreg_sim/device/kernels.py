@@ -10,7 +10,7 @@ from torch import Tensor, UntypedStorage
 from torch.library import Library
 
 from opreg_sim import _torch
-from opreg_sim.device import autocast, batch_norm, composites, pinning
+from opreg_sim.device import autocast, batch_norm, composites, pinning, whole
 from opreg_sim.device.execution import execute
 from opreg_sim.device.memory import CPU, device_storage, follow_host, host_storage
 from opreg_sim.device.plans import Plan, plan_for
@@ -51,10 +51,12 @@ def register() -> None:
         everything.fallback(_refuse_layout, key)
     autocast.register(everything, aten)
     composites.register(aten)
+    whole.register(aten)
 
     # A composite kernel outranks the fallback, even where the CPU has a kernel of its own.
     composite = set().union(*map(_torch.aten_ops_with_kernel, _COMPOSITE_KEYS))
     on_host = (composite & _torch.aten_ops_with_kernel("CPU")) | {*_OVERRIDABLE, *_COMMON.split()}
+    on_host |= set(whole.ON_THE_HOST.split())
     kernels: dict[str, Any] = {name: partial(_run_named, name) for name in on_host}
     kernels |= {name: _torch.on_cpu_key(_torch.aten_op(name)) for name in _GEOMETRIC}
     kernels |= batch_norm.kernels()

@@ -17,7 +17,7 @@ from opreg_sim.errors import NotSimulatedError, not_simulated
 Function = Callable[..., Any]
 
 _HALVES = (torch.float16, torch.bfloat16)
-_PRODUCTS = ("mm", "bmm", "addmm", "addbmm", "baddbmm", "convolution")
+_PRODUCTS = ("mm", "bmm", "addmm", "addbmm", "baddbmm", "matmul", "convolution")
 # Each overload of a product, and the one that returns a new tensor.
 _FUNCTIONAL = {f"aten::{name}{form}": name for name in _PRODUCTS for form in ("", "_", ".out")}
 # The CPU has no kernel for these.
@@ -40,6 +40,7 @@ class Plan:
     """`compute` takes host tensors. `names` are all arguments in order; the other sets hold some of them.
 
     `needs_values` means that the host must see values to return a number or to size a result.
+    `op` is the overload, if it is one of torch's own, which the chip's rules then judge.
     """
 
     name: str
@@ -52,13 +53,14 @@ class Plan:
     draws: bool = False
     # What a capture calls in place of `compute`, if that is not to be run on zeros.
     rehearse: Function | None = None
+    op: Any = None
 
 
 def plan_for(op: Any) -> Plan:
     name, arguments = op.name(), _torch.arguments_of(op)
     if name in _WITH_OUT_DTYPE:
         product = partial(_multiply_into_dtype, _torch.direct(_torch.aten_op(_WITH_OUT_DTYPE[name])))
-        return Plan(name, product, tuple(argument.name for argument in arguments), (), ())
+        return Plan(name, product, tuple(argument.name for argument in arguments), (), (), op=op)
     if not _torch.has_cpu_kernel(op):
         raise NotSimulatedError(f"{not_simulated(name)}: it has no CPU kernel to run in its place.")
     names = tuple(argument.name for argument in arguments)
@@ -88,7 +90,10 @@ def plan_for(op: Any) -> Plan:
     if op.namespace == "aten" and "backward" not in name:
         written += [name for name in names if name in _UNDECLARED_WRITES]
     needs_values = torch.Tag.data_dependent_output in op.tags or torch.Tag.dynamic_output_shape in op.tags
-    return Plan(name, compute, names, frozenset(written), frozenset(on_host), needs_values, draws=draws)
+    judged = op if op.namespace == "aten" else None
+    return Plan(
+        name, compute, names, frozenset(written), frozenset(on_host), needs_values, draws=draws, op=judged
+    )
 
 
 def _multiply_widened(

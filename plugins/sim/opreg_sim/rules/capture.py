@@ -15,8 +15,8 @@ from opreg_sim.device.execution import Call
 from opreg_sim.device.pinning import is_pinned
 from opreg_sim.device.recording import COPIES
 from opreg_sim.errors import CaptureError
+from opreg_sim.rules.fallbacks import falls_back
 from opreg_sim.rules.legacy import runs_legacy_kernel
-from opreg_sim.rules.table import falls_back
 from opreg_sim.rules.verdicts import doubt, refuse
 
 BEGIN = "NPUGraph.capture_begin"
@@ -116,7 +116,7 @@ def _check_kernel(call: Call, capture: Capture) -> None:
     if runs_legacy_kernel(call):
         cure = "Call torch.npu.set_compile_mode(jit_compile=False), and keep its tensors out of internal formats."
         refuse_legacy_kernel(name, cure)
-    elif falls_back(name):
+    elif falls_back(call):
         problem = "It runs on the CPU, which takes blocking copies, while a graph is being captured."
         doubt(name, problem, quote=_blocking_code(capture), cure=OUTSIDE)
     elif name.startswith(("aten::normal.float_Tensor", "aten::normal.Tensor_Tensor")):

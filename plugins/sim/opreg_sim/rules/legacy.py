@@ -7,8 +7,9 @@ from typing import TYPE_CHECKING
 from torch import Tensor
 
 from opreg_ascend.formats import HOST_TAG, Format
-from opreg_sim.rules import options
-from opreg_sim.rules.table import falls_back, family_of, series_of
+from opreg_sim.rules import options, scope
+from opreg_sim.rules.fallbacks import falls_back
+from opreg_sim.rules.table import family_of, series_of
 from opreg_sim.state import current_chip
 
 if TYPE_CHECKING:
@@ -35,9 +36,9 @@ _ONLY_MODERN = """
 _NEVER_LEGACY = WITHOUT_KERNEL.union(_ONLY_MODERN.split())
 
 
-def has_internal_format(view: Tensor) -> bool:
-    """Of the host view of a device tensor."""
-    return view.untyped_storage().__dict__.get(HOST_TAG) in _INTERNAL
+def has_internal_format(tensor: Tensor) -> bool:
+    host = tensor.untyped_storage().__dict__.get("host")
+    return host is not None and host.__dict__.get(HOST_TAG) in _INTERNAL
 
 
 def runs_legacy_kernel(call: Call) -> bool:
@@ -45,10 +46,12 @@ def runs_legacy_kernel(call: Call) -> bool:
     family = family_of(name)
     if not name.startswith("aten::") or series_of(current_chip()) == "950":
         return False
-    if family in _NEVER_LEGACY or falls_back(name):
+    if family in _NEVER_LEGACY or falls_back(call):
         return False
     if options.jit_compile():
         return True
     if family in _CONVOLUTIONS and options.allow_internal_format() and call.args[0].dim() <= 4:
         return True
-    return family not in TAKE_ANY_FORMAT and any(has_internal_format(view) for _, view in call.views)
+    if {family, family_of(scope.running.whole_op or "")} & TAKE_ANY_FORMAT:
+        return False
+    return any(has_internal_format(tensor) for tensor, _ in call.views)

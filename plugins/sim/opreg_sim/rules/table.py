@@ -11,9 +11,9 @@ from importlib.resources import files
 from typing import NamedTuple
 
 from opreg_ascend.chips import SERIES
-from opreg_sim.state import current_chip
 
 DTYPE, RANK, FALLBACK = "refuses dtype", "refuses rank above", "falls back to the CPU"
+MOST_DIMENSIONS = 8
 
 # Ops that end in the kernel of another op's rows.
 _SAME_KERNEL = {
@@ -29,8 +29,6 @@ _SAME_KERNEL = {
     "matmul": "mm",
     "softmax": "_softmax",
 }
-# These have a kernel for some arguments.
-_SOMETIMES_ON_THE_CPU = ("scatter_reduce",)
 
 
 class Row(NamedTuple):
@@ -60,7 +58,7 @@ def series_of(chip: str) -> str:
 
 
 def family_of(op_name: str) -> str:
-    """ "add" for "aten::add_.Tensor"."""
+    """The name that all forms of an op share: "add" for "aten::add_.Tensor"."""
     return op_name.removeprefix("aten::").partition(".")[0].removesuffix("_")
 
 
@@ -76,9 +74,3 @@ def rows_for(op_name: str, series: str) -> tuple[Row, ...]:
         # Its kernels were not examined for rank.
         own += [row._replace(inferred=True) for row in rows if row.rule == RANK]
     return tuple(own)
-
-
-def falls_back(op_name: str) -> bool:
-    """Whether the chip runs every call of an overload on the CPU."""
-    rows = rows_for(op_name, series_of(current_chip()))
-    return any(row.rule == FALLBACK and row.op not in _SOMETIMES_ON_THE_CPU for row in rows)

@@ -7,6 +7,8 @@ from typing import Any
 
 import torch
 
+from opreg_sim.rules.scope import run_unjudged
+
 __all__ = ["GradScaler", "autocast", "custom_bwd", "custom_fwd"]
 
 custom_fwd = partial(torch.amp.custom_fwd, device_type="npu")
@@ -34,6 +36,10 @@ class GradScaler(torch.amp.GradScaler):
     ) -> None:
         super().__init__("npu", init_scale, growth_factor, backoff_factor, growth_interval, enabled)
         self._dynamic = dynamic
+
+    def unscale_(self, optimizer: torch.optim.Optimizer) -> None:
+        # torch's scaler casts its scale to double, which the vendor's does not.
+        run_unjudged("GradScaler.unscale_", super().unscale_, optimizer)
 
     def _unscale_grads_(self, *args: Any, **kwargs: Any) -> dict[torch.device, torch.Tensor]:
         overflows = super()._unscale_grads_(*args, **kwargs)

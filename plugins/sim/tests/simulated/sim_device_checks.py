@@ -9,6 +9,7 @@ import weakref
 
 import pytest
 import torch
+from sim_chips import simulating
 from torch import nn
 from torch.nn import functional as F
 from torch.utils.data import DataLoader
@@ -83,7 +84,8 @@ def test_views_share_memory_and_version():
 
 def test_conjugate_and_negative_views():
     host = torch.randn(3, 3, dtype=torch.complex64)
-    same(host.npu().conj() @ host.npu(), host.conj() @ host)
+    with simulating(limits=False):
+        same(host.npu().conj() @ host.npu(), host.conj() @ host)
     same(host.npu().conj().imag.clone(), -host.imag)
     assert host.npu().conj().cpu().equal(host.conj())
 

@@ -7,6 +7,7 @@ from itertools import islice
 
 import pytest
 import torch
+from sim_chips import simulating
 from torch.testing._internal.common_methods_invocations import op_db
 from torch.utils._pytree import tree_leaves, tree_map
 
@@ -16,6 +17,12 @@ NOT_SIMULATED = ("to_sparse", "sparse.", "jiterator")
 NO_GRADIENT_ON_THE_CPU = ("scatter", "linalg.eig")
 # The last bits of LAPACK's result depend on where its memory lies.
 VARIES_ON_THE_CPU = ("linalg.lstsq",)
+
+
+@pytest.fixture(autouse=True)
+def no_limits():
+    with simulating(limits=False):
+        yield
 
 
 def chosen_ops():
