@@ -112,6 +112,12 @@ def subgroups():
 
 def graphs():
     x, received, graph = mine(), mine(), torch.npu.NPUGraph()
+    if RANK:
+        # A capture needs no peer.
+        with pytest.raises(RuntimeError, match="2 times the 4 elements"), torch.npu.graph(graph):
+            dist.all_reduce(x)
+            dist.all_gather_into_tensor(x.repeat(2), x)
+            dist.reduce_scatter_tensor(x, x.repeat(3))
     with torch.npu.graph(graph):
         dist.all_reduce(y := x * 2)
         dist.send(x, PEER)

@@ -22,8 +22,8 @@ from opreg_sim import _torch
 from opreg_sim.device.memory import CPU
 from opreg_sim.device.plans import Function, Plan
 
-# Their values must add up to a size, which neither zeros nor ones need do.
-_COUNTING = ("aten::repeat_interleave", "aten::_index_put_impl_", "aten::segment_reduce", "aten::_segment_")
+# Neither zeros nor ones suit these: their values must add up to a size, or be positive definite.
+_DEMANDING = ("aten::repeat_interleave", "aten::segment_reduce", "aten::_segment_reduce", "aten::cholesky")
 _PLAIN = (type(None), bool, int, float, complex, str, torch.dtype, torch.layout, torch.memory_format)
 # From this size on, zeros are pages that the system has not handed out yet.
 _MAPPED_BYTES = 1 << 20
@@ -48,7 +48,7 @@ class Layout(NamedTuple):
 
     def zeros(self) -> Tensor:
         tensor = self.empty()
-        tensor.untyped_storage().fill_(0)
+        tensor.untyped_storage().fill_(0)  # type: ignore[attr-defined]
         return tensor
 
     def lazy_zeros(self) -> Tensor:
@@ -94,6 +94,10 @@ def by_meta(meta: Function, plan: Plan, /, *args: Any, **kwargs: Any) -> Any:
         return _on_own_values(plan, args, kwargs)
 
 
+def has_mask(indices: list[Tensor | None]) -> bool:
+    return any(index is not None and index.dtype in (torch.bool, torch.uint8) for index in indices)
+
+
 def _on_own_values(plan: Plan, args: Any, kwargs: Any) -> Any:
     arguments = dict(zip(plan.names, args, strict=False)) | kwargs
     written = _torch.tree_leaves([arguments.get(name) for name in plan.written])
@@ -111,7 +115,7 @@ def _on_own_values(plan: Plan, args: Any, kwargs: Any) -> Any:
 def _on_neutral_values(plan: Plan, args: Any, kwargs: Any) -> Any:
     with suppress(Exception):
         return _on_stand_ins(plan.compute, Layout.lazy_zeros, args, kwargs)
-    if plan.name.startswith(_COUNTING):
+    if plan.name.startswith(_DEMANDING) or (plan.name == "aten::_index_put_impl_" and has_mask(args[1])):
         return _on_stand_ins(plan.compute, _on_meta, args, kwargs)
     with suppress(Exception):
         # As divisors, probabilities and pivots.

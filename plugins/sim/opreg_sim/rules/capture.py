@@ -7,13 +7,12 @@ import re
 from contextlib import suppress
 from typing import Any, NoReturn
 
-import torch
-
 from opreg_sim import state
 from opreg_sim.device.capturing import Capture, current_key
 from opreg_sim.device.execution import Call
 from opreg_sim.device.pinning import is_pinned
 from opreg_sim.device.recording import COPIES
+from opreg_sim.device.rehearsal import has_mask
 from opreg_sim.errors import CaptureError
 from opreg_sim.rules.fallbacks import falls_back
 from opreg_sim.rules.legacy import runs_legacy_kernel
@@ -135,7 +134,7 @@ def _blocking_code(capture: Capture) -> str:
 def _reads_values(call: Call) -> bool:
     plan = call.plan
     if plan.name == "aten::index.Tensor":
-        return any(index is not None and index.dtype in (torch.bool, torch.uint8) for index in call.args[1])
+        return has_mask(call.args[1])
     # This overload has its lengths as lists.
     return plan.needs_values and plan.name != "aten::_ctc_loss" and call.kwargs.get("output_size") is None
 

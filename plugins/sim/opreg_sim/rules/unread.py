@@ -45,8 +45,11 @@ def unread_test(
     entry: Entry, chip: str, moved: Collection[str]
 ) -> Callable[[Mapping[str, Any]], list[Limit]]:
     """Like `limit_test`. `moved` are the host arguments that the caller has on the npu."""
-    apart = [[limit] for limit in listed_limits(entry) if applies(limit, chip)] or [entry.op.limits]
-    tests = [limit_test(replace(entry, op=replace(entry.op, limits=limits)), chip) for limits in apart]
+    apart: list[Any] = [[limit] for limit in listed_limits(entry) if applies(limit, chip)]
+    tests = [
+        limit_test(replace(entry, op=replace(entry.op, limits=limits)), chip)
+        for limits in apart or [entry.op.limits]
+    ]
 
     def hidden(name: str, value: Any) -> Any:
         if isinstance(value, Tensor):

@@ -82,7 +82,7 @@ def submit(step: Wait | Change, stream: StreamKey) -> None:
 
 def wait_for_stream(stream: StreamKey) -> None:
     if not is_recorded(stream):
-        _drain(stream[1], patiently=False)
+        _catch_up(stream)
 
 
 def wait_for_device() -> None:
@@ -91,6 +91,13 @@ def wait_for_device() -> None:
         rules.forbid("torch.npu.synchronize", problem, quote=rules.STREAM_IS_CAPTURED, cure=rules.OUTSIDE)
     for stream in list(_queues):
         _drain(stream, patiently=False)
+
+
+def _catch_up(*streams: StreamKey) -> None:
+    with _lock:
+        for waiting, steps in list(_queues.items()):
+            if steps[0].is_impatient or any(waiting == number for _, number in streams):
+                _drain(waiting, patiently=False)
 
 
 def _drain(stream: int, *, patiently: bool) -> None:
@@ -117,10 +124,7 @@ def _intercept(call: Call) -> Any:
         if capture.takes(stream):
             return _record(call, capture, stream)
         rules.check_beside(call, capture)
-    with _lock:
-        for waiting, steps in list(_queues.items()):
-            if waiting in (stream[1], current_key()[1]) or steps[0].is_impatient:
-                _drain(waiting, patiently=False)
+    _catch_up(stream, current_key())
     return call.compute()
 
 

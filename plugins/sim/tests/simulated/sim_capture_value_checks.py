@@ -20,6 +20,7 @@ def captured(function, *args, **options):
     return graph, result
 
 
+@pytest.mark.filterwarnings("ignore:.*cholesky")
 @pytest.mark.parametrize(
     ("call", "bad"),
     [
@@ -27,6 +28,8 @@ def captured(function, *args, **options):
         (lambda x, ids: x[ids], -HUGE),
         (lambda x, ids: x.t().gather(0, ids[None]), HUGE),
         (lambda x, ids: x.clone().index_put_((ids,), x[:2]), HUGE),
+        (lambda x, ids: x[0, :2].clone().index_put_((ids > 0,), x[1, :2]), 0),
+        (lambda x, ids: ids.float().diag().cholesky(), -1),
         (lambda x, ids: F.cross_entropy(x[:2], ids), HUGE),
         (lambda x, ids: F.embedding_bag(ids[None], x), HUGE),
         (lambda x, ids: F.one_hot(ids, 3), HUGE),
@@ -49,7 +52,13 @@ def test_torchs_ops_meet_their_values_at_the_replay(call, bad):
 
 
 @pytest.mark.parametrize(
-    "call", [lambda x: x @ x, lambda x: x.t() @ x.half(), lambda x: x.index_select(0, x[0])]
+    "call",
+    [
+        lambda x: x @ x,
+        lambda x: x.t() @ x.half(),
+        lambda x: x.index_select(0, x[0]),
+        lambda x: x.index_put_((x[0].long(),), x),
+    ],
 )
 def test_a_malformed_call_raises_at_the_capture(call):
     x = torch.ones(4, 3).npu()

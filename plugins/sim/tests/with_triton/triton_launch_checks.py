@@ -60,12 +60,14 @@ def test_the_one_driver_describes_the_chip():
 def test_a_graph_captures_and_replays_launches():
     total, x, graph = torch.zeros(3, device="npu"), torch.ones(3, device="npu"), torch.npu.NPUGraph()
     counts = torch.zeros(2, dtype=torch.int32, device="npu")
-    table = torch.tensor([counts.data_ptr()]).npu()
+    table = torch.tensor([8]).npu()
     with torch.npu.graph(graph):
         add_to[(2,)](total, x * 2, 3, 2)
         count_through[(2,)](table, None)
         result = total + 1
     assert total.tolist() == [0, 0, 0] and counts.tolist() == [0, 0]
+    # The capture did not follow the placeholder address.
+    table.fill_(counts.data_ptr())
     graph.replay()
     x.fill_(10)
     graph.replay()
