@@ -16,7 +16,6 @@ from torch_npu.testing.decorator import Dtypes, Formats, instantiate_ops_tests, 
 from torch_npu.testing.testcase import TestCase as VendorCase
 
 import opreg
-import opreg_sim
 from opreg_sim import places
 
 
@@ -154,19 +153,3 @@ def test_typed_tensor_classes():
     assert torch.npu.IntTensor(made).data_ptr() == made.data_ptr()
     with pytest.raises(TypeError, match="its own type"):
         torch.npu.FloatTensor(made)
-
-
-def test_device_queries_are_constants_for_dynamo():
-    @torch.compile(backend="eager", fullgraph=True)
-    def traced(x):
-        index = torch.npu.current_device() if torch.npu.is_available() else -1
-        return x + index, torch.npu.get_device_properties(index).name
-
-    before = torch.npu.device_count()
-    opreg_sim.enable(devices=2)
-    try:
-        for index in (0, 1):
-            with torch.npu.device(index):
-                assert traced(torch.zeros(())) == (index, torch.npu.get_device_name())
-    finally:
-        opreg_sim.enable(devices=before)

@@ -107,3 +107,14 @@ def test_code_compiles_for_the_selected_device():
     with torch.npu.device(SECOND):
         result = place(torch.ones(1))
     assert (result.device, result.item()) == (SECOND, 4)
+
+
+def test_device_queries_are_constants_for_dynamo():
+    @torch.compile(backend="eager", fullgraph=True)
+    def traced(x):
+        index = torch.npu.current_device() if torch.npu.is_available() else -1
+        return x + index, torch.npu.get_device_properties(index).name
+
+    for index in (0, 1):
+        with torch.npu.device(index):
+            assert traced(torch.zeros(())) == (index, torch.npu.get_device_name())
