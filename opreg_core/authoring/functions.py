@@ -62,7 +62,7 @@ class Functions(Surface):
 
     def _each(self, guards: bool = True) -> Iterator[Function]:
         plugin = import_module(f"{self._package}.plugin")
-        vendors = getattr(plugin, "opreg_vendors", tuple)()
+        vendors: Sequence[Vendor] = getattr(plugin, "opreg_vendors", tuple)()
         guarded = {one.namespace: one for one in vendors if one.guard and guards}
         packets: dict[str, list[Op]] = {}
         signatures: dict[str, Schema] = {}

@@ -72,7 +72,8 @@ def configured_fraction() -> float:
     return 1.0
 
 
-_Args, _Options = Sequence[Any], Mapping[str, Any]
+_Args = Sequence[Any]
+_Options = Mapping[str, Any]
 
 
 def _sized(place: int, dtype: torch.dtype | None, args: _Args, options: _Options) -> int:
