@@ -10,6 +10,7 @@ from opreg_ascend.chips import DEFAULT_CHIP
 from opreg_core import ensure_registered
 from opreg_sim import state
 from opreg_sim.errors import SimulatorError
+from opreg_sim.report import journal
 from opreg_sim.settings import Settings, chip_name, device_total, memory_size
 
 _lock = threading.RLock()
@@ -58,6 +59,7 @@ def enable(
             capture_hooks.install()
             triton_adapter.install()
         state.current = wanted
+        journal.note_settings(wanted.limits)
 
 
 def enable_as_launched() -> None:

@@ -10,8 +10,11 @@ from pathlib import Path
 import click
 
 from opreg_ascend.chips import DEFAULT_CHIP
+from opreg_core.cli.output import json_option, print_json
 from opreg_sim import places
 from opreg_sim.errors import SimulatorError
+from opreg_sim.report.run import run_and_report
+from opreg_sim.report.text import show
 from opreg_sim.settings import MAX_DEVICES, VISIBLE_DEVICES, chip_name, memory_size
 from opreg_sim.state import (
     AUTOLOAD,
@@ -64,6 +67,8 @@ def _memory(context: click.Context, option: click.Parameter, text: str | None) -
     help="Each device's memory, such as 8GiB. By default the chip's own.",
 )
 @click.option("--no-limits", is_flag=True, help="Also run the calls that the chip would refuse.")
+@click.option("--report", is_flag=True, help="Go on past refusals, and end with a table of all findings.")
+@json_option
 @click.option("--npu-smi", is_flag=True, help="Put a stub on the path that answers `npu-smi info` only.")
 @click.argument("program", nargs=-1, type=click.UNPROCESSED, metavar="PROGRAM [ARGS]...")
 def simulate(
@@ -71,6 +76,8 @@ def simulate(
     devices: int | None,
     memory: int | None,
     no_limits: bool,
+    report: bool,
+    as_json: bool,
     npu_smi: bool,
     program: tuple[str, ...],
 ) -> None:
@@ -78,6 +85,7 @@ def simulate(
 
     \b
     opreg simulate train.py --epochs 1
+    opreg simulate --report train.py
     opreg simulate --chip 310P -m pytest tests
     opreg simulate -c "import torch; print(torch.ones(2).npu())"
     opreg simulate --devices 2 torchrun --nproc-per-node 2 train.py
@@ -86,6 +94,10 @@ def simulate(
     if program == ("-h",):
         click.echo(click.get_current_context().get_help())
         return
+    if as_json and not report:
+        raise click.UsageError("--json is a form of the report: give --report too.")
+    if report and no_limits:
+        raise click.UsageError("--report lists what the limits refuse, so it cannot go with --no-limits.")
     command = _command_line(program)
     search_path = [_BOOTSTRAP, *filter(None, [os.environ.get("PYTHONPATH")])]
     environment = os.environ | {
@@ -99,13 +111,17 @@ def simulate(
     }
     if npu_smi:
         environment["PATH"] = os.pathsep.join([_COMMANDS, *os.get_exec_path()])
-    # Replacing this process leaves signals, the terminal and the exit status to the program.
     sys.stdout.flush()
     sys.stderr.flush()
     try:
-        os.execve(command[0], command, environment)
+        if not report:
+            # Replacing this process leaves signals, the terminal and the exit status to the program.
+            os.execve(command[0], command, environment)
+        outcome = run_and_report(command, environment, chip)
     except OSError as error:
         raise SimulatorError(f"Cannot run {command[0]}: {error.strerror}.") from error
+    (print_json if as_json else show)(outcome)
+    raise click.exceptions.Exit(outcome.status or int(outcome.refused))
 
 
 def _command_line(program: tuple[str, ...]) -> list[str]:
@@ -113,9 +129,8 @@ def _command_line(program: tuple[str, ...]) -> list[str]:
         raise click.UsageError("Name a script, -m MODULE, -c CODE or a command to run.")
     first, *rest = program
     if first.startswith("--"):
-        raise click.NoSuchOption(
-            first, possibilities=["--chip", "--devices", "--memory", "--no-limits", "--npu-smi"]
-        )
+        known = [name for option in simulate.params for name in option.opts if name.startswith("--")]
+        raise click.NoSuchOption(first, possibilities=known)
     if first.startswith("-") or _is_script(first):
         return [sys.executable, *program]
     # This Python's own commands come first, even where its environment is not activated.

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from opreg_core.errors import OpregError, OpregWarning
+from opreg_sim.report.journal import note_finding
 
 
 class SimulatorError(OpregError):
@@ -41,5 +42,8 @@ class FallbackWarning(ChipWarning):
     """The simulated chip has no kernel for this op, and runs it on the CPU."""
 
 
-def not_simulated(what: str) -> str:
+def not_simulated(what: str, *, reported: bool = True) -> str:
+    """The start of an error's message. A report lists `what` even if the program catches that error."""
+    if reported:
+        note_finding("unsimulated", what)
     return f"{what} is not simulated by opreg-sim"

@@ -18,6 +18,7 @@ from opreg_sim.device.plans import Function, Plan
 from opreg_sim.device.randomness import drawing
 from opreg_sim.device.rehearsal import by_meta
 from opreg_sim.limits import LimitCheck
+from opreg_sim.report import journal
 from opreg_sim.rules import registry, rotary
 from opreg_sim.state import settings
 
@@ -42,6 +43,8 @@ class _Kernel:
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         if self._catalogue is not services.catalogue():
             self._refresh()
+        if journal.is_open:
+            journal.note_op(self._name)
         moved: tuple[str, ...] = ()
         for place, name in self._host_args:
             value = args[place] if place < len(args) else kwargs.get(name)

@@ -37,6 +37,12 @@ def memory_size(size: object) -> int:
     return count
 
 
+def size_text(size: int) -> str:
+    """Bytes as the vendor's allocator writes them."""
+    power = 3 if size >= 2**30 else 2 if size >= 2**20 else 1
+    return f"{size / 1024**power:.2f} {'KMG'[power - 1]}iB"
+
+
 def device_total(number: object) -> int:
     if type(number) is not int or not 1 <= number <= MAX_DEVICES:
         raise SimulatorError(f"Cannot simulate {number!r} devices. Give an integer from 1 to {MAX_DEVICES}.")

@@ -15,6 +15,7 @@ from torch import Tensor, UntypedStorage
 from opreg_ascend.chips import model_of
 from opreg_sim import _torch, state
 from opreg_sim.device.indices import DEVICES
+from opreg_sim.report import journal
 from opreg_sim.rules.memory import configured_fraction, run_out
 from opreg_sim.settings import Settings
 
@@ -31,10 +32,10 @@ class _Lease:
 
 
 class Usage:
-    """One card's allocator: the bytes that live storages hold, and the most, since a reset and ever."""
+    """One card's allocator: the bytes that live storages hold, and the most since a reset."""
 
     def __init__(self, index: int) -> None:
-        self.peak = self.highest = 0
+        self.peak = 0
         self._index = index
         self._leased = 0
         self._returned: list[int] = []
@@ -74,7 +75,9 @@ class Usage:
         lease.__del__ = partial(self._returned.append, block)
         self._leased += block
         if held > self.peak:
-            self.peak, self.highest = held, max(held, self.highest)
+            self.peak = held
+            if journal.is_open:
+                journal.note_memory(state.current_chip(), self._index, capacity(), held)
         return lease
 
     def require(self, size: int, *, ahead: bool = False) -> None:

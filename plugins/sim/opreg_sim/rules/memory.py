@@ -12,6 +12,7 @@ from typing import Any
 import torch
 
 from opreg_sim.rules.verdicts import refuse
+from opreg_sim.settings import size_text
 
 _HOST_REFUSAL = re.compile(r"DefaultCPUAllocator: .*you tried to allocate (\d+) bytes")
 _FRACTION = re.compile(r"(?:^|,)per_process_memory_fraction:([^,]*)")
@@ -26,11 +27,12 @@ def run_out(index: int, block: int, held: int, total: int, fraction: float) -> N
         **({"allowed": int(total * fraction)} if fraction < 1 else {}),
         "reserved in total by PyTorch": held,
     }
-    listed = "; ".join(f"{_readable(size)} {label}" for label, size in sizes.items())
-    vendors_text = f"NPU out of memory. Tried to allocate {_readable(block)} (NPU {index}; {listed})."
+    listed = "; ".join(f"{size_text(size)} {label}" for label, size in sizes.items())
+    vendors_text = f"NPU out of memory. Tried to allocate {size_text(block)} (NPU {index}; {listed})."
     refuse(
         "the allocator",
-        f"The device is out of memory: the program may use {_readable(int(total * fraction))}.",
+        f"The device is out of memory: the program may use {size_text(int(total * fraction))}.",
+        quote="NPU out of memory",
         cure="Hold fewer or smaller tensors, or simulate a larger card with --memory.",
         error=partial(_out_of_memory, vendors_text),
     )
@@ -41,11 +43,6 @@ def _out_of_memory(vendors_text: str, verdict: str) -> Exception:
     # That the host could not serve the request either is beside the point.
     error.__suppress_context__ = True
     return error
-
-
-def _readable(size: int) -> str:
-    power = 3 if size >= 2**30 else 2 if size >= 2**20 else 1
-    return f"{size / 1024**power:.2f} {'KMG'[power - 1]}iB"
 
 
 def refused_by_host(error: RuntimeError) -> int:

@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
-import re
-import sys
 import warnings
 from collections.abc import Callable
 
 from opreg_sim.errors import ChipWarning, FallbackWarning, LimitError, LimitWarning
+from opreg_sim.report import journal
+from opreg_sim.report.callers import stack_level
 from opreg_sim.state import current_chip
 
-_LIBRARY = re.compile(r"opreg_|torch(\.|$)")
 _ANYWAY = "To run it anyway, pass --no-limits to `opreg simulate`, or limits=False to opreg_sim.enable()."
 
 
@@ -26,18 +25,25 @@ def refuse(
 
     subject: the op or function. problem, cure: whole sentences. quote: the vendor's error text.
     """
+    if journal.is_open:
+        journal.note_finding("refusal", subject, problem, quote, cure)
+        return
     detail = _detail(problem, quote, cure)
     raise error(f"{current_chip()} would refuse this call of {subject}. {detail} {_ANYWAY}")
 
 
 def doubt(subject: str, problem: str, *, quote: str = "", cure: str = "", verb: str = "refuse") -> None:
     """An inferred rule is broken, or the chip would silently do something else, which `verb` names."""
+    if journal.is_open:
+        journal.note_finding("warning", subject, f"The chip would probably {verb} it. {problem}", quote, cure)
+        return
     detail = _detail(problem, quote, cure)
     _warn(f"{current_chip()} would probably {verb} this call of {subject}. {detail}", LimitWarning)
 
 
 def remark(subject: str, problem: str, *, quote: str = "", cure: str = "", falls_back: bool = False) -> None:
     """The chip runs the call, and warns. Say it at each call: the warnings filter drops the repeats."""
+    journal.note_finding("fallback" if falls_back else "warning", subject, problem, quote, cure)
     message = f"{current_chip()} warns about this call of {subject}. {_detail(problem, quote, cure)}"
     _warn(message, FallbackWarning if falls_back else ChipWarning)
 
@@ -48,7 +54,4 @@ def _detail(problem: str, quote: str, cure: str) -> str:
 
 def _warn(message: str, category: type[Warning]) -> None:
     """At the program's own line, so that each such line is warned about once."""
-    level, frame = 1, sys._getframe()
-    while frame.f_back and _LIBRARY.match(frame.f_globals.get("__name__", "opreg_")):
-        level, frame = level + 1, frame.f_back
-    warnings.warn(message, category, stacklevel=level)
+    warnings.warn(message, category, stacklevel=stack_level())

@@ -190,7 +190,7 @@ class _Refuser:
             return
         if sys._getframe(2).f_code.co_name == "_find_and_load_unlocked":
             parent, _, child = name.rpartition(".")
-            why = triton_adapter.CURE if name == "triton" else f"{not_simulated('it')}."
+            why = triton_adapter.CURE if name == "triton" else f"{not_simulated(name)}."
             # `from parent import child` swaps an error that carries the name for one that gives no reason.
             in_from = (
                 sys._getframe(4).f_code.co_name == "_call_with_frames_removed"

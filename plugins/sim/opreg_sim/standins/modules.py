@@ -12,6 +12,7 @@ from typing import Any, NoReturn
 
 from opreg_sim import places
 from opreg_sim.errors import NotSimulatedAttribute, NotSimulatedError, not_simulated
+from opreg_sim.report.callers import is_machinery
 
 # Modules that import a name wherever there is an npu, and would keep their whole library from loading.
 # Where opreg-npu is absent, they alone get a function that raises when it is called.
@@ -52,8 +53,12 @@ def stand_in(
             return [key for key in module_dir() if not key.startswith("_")]
         if fetch is not None and attribute in further():
             return fetch(attribute)
-        message = f"{not_simulated(f'{name}.{attribute}')}.{places.advice(name, attribute)}"
-        if imports_unasked(sys._getframe(1), attribute):
+        caller = sys._getframe(1)
+        # Python and torch probe modules for names that the real ones lack as well.
+        is_probe = attribute.startswith("__") or is_machinery(caller)
+        absence = not_simulated(f"{name}.{attribute}", reported=not is_probe)
+        message = f"{absence}.{places.advice(name, attribute)}"
+        if imports_unasked(caller, attribute):
             return partial(_refuse, message)
         raise NotSimulatedAttribute(message)
 

@@ -8,7 +8,7 @@ import torch
 
 import opreg_sim
 from opreg_sim import LimitError, state
-from opreg_sim.device.memory import Usage, usages
+from opreg_sim.device.memory import Usage
 from opreg_sim.rules import memory as rules
 from opreg_sim.standins import memory as figures
 
@@ -101,11 +101,11 @@ def test_the_host_is_not_asked_for_what_cannot_fit(monkeypatch):
         torch.ones(2**50, device="npu")
 
 
-def test_freed_memory_serves_again_and_the_highest_mark_stays(held):
+def test_freed_memory_serves_again(held):
     for _ in range(3):
         empty(7 * MIB).untyped_storage().resize_(0)
     npu.reset_peak_memory_stats()
-    assert npu.max_memory_allocated() == held and usages[0].highest > held + 7 * MIB
+    assert npu.max_memory_allocated() == held
 
 
 def test_a_download_needs_no_room():
