@@ -37,6 +37,7 @@ _OVERRIDABLE = ("convolution", "_convolution", "convolution_backward")
 _COMMON = """
     clone zeros ones full arange arange.start arange.start_step rand randn randint randint.low
     empty_like zeros_like ones_like full_like rand_like randn_like embedding stack repeat constant_pad_nd
+    _linalg_check_errors
 """
 
 _plan = cache(plan_for)
@@ -103,7 +104,8 @@ def _copy(target: Tensor, source: Tensor, non_blocking: bool = False) -> Any:
 
 @_torch.hide_from_dynamo
 def _to_copy(tensor: Tensor, **options: Any) -> Any:
-    return execute(_named_plan("_to_copy"), (tensor,), options)
+    copy = execute(_named_plan("_to_copy"), (tensor,), options)
+    return pinning.mark(copy) if options.get("non_blocking") and copy.is_cpu else copy
 
 
 @_torch.hide_from_dynamo

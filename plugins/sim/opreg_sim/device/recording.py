@@ -90,8 +90,6 @@ def record(call: Call) -> Task:
     call.plan = replace(plan, compute=partial(rehearse, plan))
     with randomness.undrawn() if plan.draws else nullcontext():
         results = call.compute()
-    if plan.name == "aten::_to_copy" and call.leaves_device:
-        pinning.mark(results)
     for place in plan.host_results:
         # Each replay writes them, so later tasks must read them afresh.
         _torch.tree_map_only(Tensor, pinning.mark, results[place] if isinstance(results, tuple) else results)

@@ -188,7 +188,8 @@ def test_calls_that_are_allowed():
 
 
 def test_pinned_memory_is_copied_at_each_replay():
-    source, target, x = torch.zeros(3).pin_memory(), torch.empty(2, pin_memory=True), torch.zeros(2).npu()
+    x, target = torch.zeros(2).npu(), torch.empty(2, pin_memory=True)
+    source = torch.zeros(3).npu().to("cpu", non_blocking=True)
 
     def round_trip():
         target.copy_(x.copy_(source[1:], non_blocking=True) * 2, non_blocking=True)
