@@ -228,11 +228,17 @@ class Binder:
 
     def _bind_plugin(self, plugin: Plugin, entries: list[Entry]) -> None:
         for entry in entries:
-            _check_types(entry)
             gate = self._gates.get(namespace_of(entry.name))
-            if gate is None or gate.state != "pending":
+            if gate is not None and gate.state == "pending":
+                _check_types(entry)
+                continue
+            try:
                 bound = self._bind(entry, gate)
-                self._unprepared.setdefault(packet_name(entry.name), []).append(bound)
+            except (RuntimeError, IndexError):
+                # Binding has torch read the schema, so it is read again only to name the fault.
+                _check_types(entry)
+                raise
+            self._unprepared.setdefault(packet_name(entry.name), []).append(bound)
 
     def _bind(self, entry: Entry, gate: VendorGate | None) -> BoundOp:
         exists = _torch.defined_schema(entry.name) is not None
