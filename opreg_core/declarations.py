@@ -118,7 +118,11 @@ class Kernel:
     The highest priority wins, then the more specific device, then the provider's name. Where
     `supports(*args, **kwargs)` is false, the call passes to the next kernel. As for any torch kernel,
     arguments that equal their default are left out, so both functions repeat the schema's defaults.
-    Where a module in `requires` is not installed, the kernel steps aside.
+    Where a module in `requires` is not installed, or `obstacle()` gives a reason, the kernel steps aside.
+
+    A `planned` target is called once for each signature, after the op's own checks. It returns the function
+    that runs such calls, or None to pass them on. That function passes one on by returning `NotImplemented`.
+    With `eager_only`, tracers and transforms go on inlining a traceable op's portable kernel.
     """
 
     op: str
@@ -129,6 +133,9 @@ class Kernel:
     priority: int = 0
     supports: Target | None = None
     requires: Sequence[str] = ()
+    obstacle: Target | None = None
+    planned: bool = False
+    eager_only: bool = False
 
 
 @dataclass(frozen=True)

@@ -13,7 +13,6 @@ from opreg_core.declarations import Kernel, Limit
 from opreg_core.limits import listed_limits
 from opreg_core.reports import Description, Explanation, KernelInfo, PluginInfo, Rejection
 from opreg_core.schema import canonical, namespace_of, packet_name
-from opreg_core.targets import resolve
 
 
 def plugins(registry: Registry) -> list[PluginInfo]:
@@ -75,8 +74,8 @@ def explain(
         return _explain_foreign(registry, canonical(name), device_type, args, kwargs)
     entry = catalogue.overloads(name)[0]
     standing = binder.standing(entry, device_type)
-    selection = select(entry, device_type, registry.preferred, standing)
-    winner = next((one for one in selection.chain if _accepts(one.kernel, args, kwargs)), None)
+    selection = select(entry, device_type, registry.preferred, standing, ask=True)
+    winner = next((one for one in selection.chain if _accepts(one.kernel, args, kwargs, entry)), None)
     place = selection.chain.index(winner) if winner else len(selection.chain)
     others = [(other, "it does not support this call") for other in selection.chain[:place]]
     if winner is not None:
@@ -87,10 +86,17 @@ def explain(
     return Explanation(entry.name, device_type, winner.provider if winner else None, reason, rejected)
 
 
-def _accepts(kernel: Kernel | None, args: Sequence[Any] | None, kwargs: Mapping[str, Any] | None) -> bool:
-    if kernel is None or kernel.supports is None or (args is None and kwargs is None):
+def _accepts(
+    kernel: Kernel | None,
+    args: Sequence[Any] | None,
+    kwargs: Mapping[str, Any] | None,
+    entry: Entry | None = None,
+) -> bool:
+    if kernel is None or (args is None and kwargs is None):
         return True
-    return bool(resolve(kernel.supports)(*(args or ()), **(kwargs or {})))
+    from opreg_core._internal.binding.planning import accepts
+
+    return accepts(entry, kernel, args or (), kwargs or {})
 
 
 def _explain_foreign(

@@ -9,6 +9,7 @@ from typing import NamedTuple
 from opreg_core.catalogue import Entry, Owned
 from opreg_core.declarations import Kernel, Vendor
 from opreg_core.import_hooks import is_installed
+from opreg_core.targets import resolve
 
 
 class VendorStanding(NamedTuple):
@@ -36,7 +37,9 @@ class Candidate(NamedTuple):
 
     @property
     def conditional(self) -> bool:
-        return self.kernel is not None and self.kernel.supports is not None
+        """Whether it may pass calls on."""
+        kernel = self.kernel
+        return bool(kernel and (kernel.supports or kernel.obstacle or kernel.planned or kernel.eager_only))
 
 
 class Selection(NamedTuple):
@@ -59,9 +62,17 @@ def candidates(entry: Entry, vendor: Vendor | None) -> list[Candidate]:
 
 
 def select(
-    entry: Entry, device: str | None, preferred: Sequence[str], standing: VendorStanding | None
+    entry: Entry,
+    device: str | None,
+    preferred: Sequence[str],
+    standing: VendorStanding | None,
+    *,
+    ask: bool = False,
 ) -> Selection:
-    """`device=None` stands for any device that has no kernel of its own."""
+    """`device=None` stands for any device that has no kernel of its own.
+
+    A kernel's `obstacle` function may be slow, so it is called only with `ask`.
+    """
     rank = partial(_rank, preferred=preferred)
     chain: list[Candidate] = []
     rejected = []
@@ -69,6 +80,8 @@ def select(
         reason = _obstacle(entry, candidate, device, standing)
         if reason is None and chain and not chain[-1].conditional:
             reason = _why_behind(rank(chain[-1]), rank(candidate), chain[-1].provider)
+        if reason is None and ask and candidate.kernel is not None:
+            reason = own_obstacle(candidate.kernel)
         if reason is None:
             chain.append(candidate)
         else:
@@ -111,6 +124,16 @@ def obstacle(kernel: Candidate | Kernel, device: str | None) -> str | None:
             f"it requires {' and '.join(absent)}, which {'is' if len(absent) == 1 else 'are'} not installed"
         )
     return None
+
+
+def own_obstacle(kernel: Kernel) -> str | None:
+    """Why a kernel says that it cannot run in this process."""
+    if kernel.obstacle is None:
+        return None
+    return (
+        resolve(kernel.obstacle, role=f"the obstacle of the {kernel.provider} kernel of {kernel.op}")()
+        or None
+    )
 
 
 def _obstacle(

@@ -33,7 +33,11 @@ _RULES: list[tuple[str, str, Callable[[object], bool]]] = [
         "a string",
         lambda x: isinstance(x, str),
     ),
-    ("target load supports samples when rules guard", "a callable or a 'module:attribute' string", is_target),
+    (
+        "target load supports obstacle samples when rules guard",
+        "a callable or a 'module:attribute' string",
+        is_target,
+    ),
     ("backward", "a callable or a 'module:attribute' string", lambda x: x is False or is_target(x)),
     ("tags requires", "a tuple of names", partial(_are, str)),
     ("saves", "a tuple of argument names and result positions", partial(_are, str | int)),

@@ -12,6 +12,7 @@ from torch import Tensor
 
 from opreg_core._internal import queries
 from opreg_core._internal.binding.lookup import find_overload, load_target
+from opreg_core._internal.binding.planning import accepts
 from opreg_core._internal.registry import Registry
 from opreg_core._internal.selection import Candidate, candidates, select
 from opreg_core.catalogue import Entry
@@ -106,7 +107,7 @@ class Trial:
         device = device or self.device
         standing = self.subject.binder.standing(self.entry, device.type)
         preferred = [provider.lower()] if provider else self.subject.registry.preferred
-        selection = select(self.entry, device.type, preferred, standing)
+        selection = select(self.entry, device.type, preferred, standing, ask=True)
         chain = [one for one in selection.chain if provider in (None, one.provider)]
         for one in chain:
             if one.kernel is None or self._supports(one.kernel, device):
@@ -174,11 +175,11 @@ class Trial:
         return load_target(kernel.target, f"the {kernel.provider} kernel of {self.entry.name}")
 
     def _supports(self, kernel: Kernel, device: torch.device) -> bool:
-        if kernel.supports is None:
+        if kernel.supports is None and not kernel.planned:
             return True
         call = self.fresh(device)
         args, kwargs = _torch.dispatcher_arguments(self.op, call.args, call.kwargs)
-        return bool(load_target(kernel.supports, f"the supports of {self.entry.name}")(*args, **kwargs))
+        return accepts(self.entry, kernel, args, kwargs)
 
 
 def _check_sample(sample: object, number: int) -> None:

@@ -222,6 +222,11 @@ def is_plain_cpu(keys: Any) -> bool:
     return bool((keys & AFTER_AUTOGRAD).highestPriorityTypeId() == _C.DispatchKey.CPU)
 
 
+def is_eager(keys: Any) -> bool:
+    """Whether no tracer, subclass or mode comes after autograd's kernel."""
+    return not (keys.has(_C.DispatchKey.Python) or keys.has(_C.DispatchKey.Functionalize))
+
+
 def has_tangent(tensor: torch.Tensor) -> bool:
     return not _autograd_is_off() and forward_ad.unpack_dual(tensor).tangent is not None
 

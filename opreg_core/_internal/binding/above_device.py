@@ -88,10 +88,12 @@ class AboveDevice:
 
     def _route(self, keys: Any, device: str) -> Function:
         bound = self._bound
-        if not bound.inlines_on(device):
+        if not bound.inlines_on(device, eager=_torch.is_eager(keys)):
             onwards: Function = partial(self._below_autograd, keys & _torch.AFTER_AUTOGRAD)
-            kernel = bound.any_device_kernel
-            if kernel is not None and _torch.is_plain_cpu(keys) and not _torch.has_kernel(self._name, "CPU"):
+            kernel = bound.slots.get("CPU")
+            if kernel is None and not _torch.has_kernel(self._name, "CPU"):
+                kernel = bound.any_device_kernel
+            if kernel is not None and _torch.is_plain_cpu(keys) and not bound.vendor_serves("CPU"):
                 onwards = _unless_taken(self._name, kernel, onwards)
             return lambda *args, **kwargs: self._run(onwards, args, kwargs)
         if not _torch.CAN_WRAP_KERNELS:

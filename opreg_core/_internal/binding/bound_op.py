@@ -15,7 +15,7 @@ from opreg_core._internal.binding.cell import Cell, Function
 from opreg_core._internal.binding.lookup import find_overload, load_target
 from opreg_core._internal.binding.tensors import device_type, pack, tensors_in
 from opreg_core._internal.plugins import Plugin
-from opreg_core._internal.selection import Selection, VendorStanding, select
+from opreg_core._internal.selection import Selection, VendorStanding, candidates, own_obstacle, select
 from opreg_core.catalogue import Entry
 from opreg_core.declarations import Kernel
 from opreg_core.errors import NoKernelError, PluginError, did_you_mean
@@ -43,6 +43,8 @@ class BoundOp:
         self._library = library
         self._preferred: Sequence[str] = ()
         self._cells: dict[str, Cell] = {}
+        # The kernels that we have bound, by dispatch key.
+        self.slots: dict[str, Function] = {}
         self._selections: dict[str | None, Selection] = {}
         self._loaded: dict[tuple[Plugin, str | Factory], Function] = {}
         self._overrides: dict[str, Library] = {}
@@ -124,7 +126,9 @@ class BoundOp:
             _torch.destroy(library)
 
     def standalone(self, kernel: Kernel) -> Function:
-        return wrappers.device_kernel(self.entry, Cell(partial(self._load_kernel, kernel)))
+        alone = [one for one in candidates(self.entry, None) if one.kernel is kernel]
+        refuse = partial(self._refuse, Selection(alone, [], []))
+        return wrappers.device_kernel(self.entry, Cell(partial(self._ready, kernel, refuse)))
 
     @cached_property
     def meta(self) -> Function:
@@ -142,11 +146,14 @@ class BoundOp:
         other = self.standing and self.standing.other_schema
         return _torch.schema_defaults(self.entry.op.schema) | (_torch.schema_defaults(other) if other else {})
 
-    def inlines_on(self, device: str | None) -> bool:
+    def inlines_on(self, device: str | None, *, eager: bool = False) -> bool:
         selection, portable = self._select(device), self.entry.portable
         if not (self.entry.op.traceable and portable and self.any_device_kernel is not None):
             return False
-        return [one.kernel for one in selection.chain] == [portable.declaration] and not selection.stand_ins
+        kernels = [
+            one.kernel for one in selection.chain if eager or not (one.kernel and one.kernel.eager_only)
+        ]
+        return kernels == [portable.declaration] and not selection.stand_ins
 
     def runs_natively_on(self, device: str) -> bool:
         return any(candidate.kernel is None for candidate in self._select(device).chain)
@@ -189,7 +196,8 @@ class BoundOp:
 
     def _slot(self, key: str, device: str | None) -> Function:
         self._cells[key] = Cell(partial(self._choose_kernel, key, device))
-        return wrappers.device_kernel(self.entry, self._cells[key])
+        self.slots[key] = wrappers.device_kernel(self.entry, self._cells[key])
+        return self.slots[key]
 
     def _select(self, device: str | None) -> Selection:
         selections = self._selections
@@ -212,7 +220,7 @@ class BoundOp:
 
     def _link(self, kernel: Kernel, stands_in: bool, otherwise: Function, first: bool) -> Function:
         """A kernel in a chain. Only one that is sure to run is imported before it is needed."""
-        load = cache(partial(self._load_kernel, kernel))
+        load = cache(partial(self._ready, kernel, otherwise))
         if first and kernel.supports is None and not stands_in:
             return load()
         supports = kernel.supports and cache(partial(self._load_kernel, kernel, "supports"))
@@ -225,6 +233,23 @@ class BoundOp:
             return load()(*args, **kwargs)
 
         return run
+
+    def _ready(self, kernel: Kernel, otherwise: Function) -> Function:
+        """The function that runs a kernel's calls, or passes them on."""
+        if kernel.obstacle is not None:
+            with _torch.outside_any_trace():
+                if own_obstacle(kernel):
+                    return otherwise
+        if not kernel.planned:
+            return self._load_kernel(kernel)
+        from opreg_core._internal.binding import planning
+
+        def load(target: Target) -> Function:
+            if target is kernel.target:
+                return self._load_kernel(kernel)
+            return self._as_installed(self.load(target, "checks", self.entry.plugin))
+
+        return planning.remembering(planning.planner(self.entry, kernel, load), otherwise)
 
     def _report_stand_in(self, kernel: Kernel) -> None:
         assert self.standing is not None

@@ -76,6 +76,10 @@ class ForeignOp:
         name = self._name
         if not _torch.CAN_WRAP_KERNELS:
             raise PluginError(f"a kernel for {name}, which no plugin defines, needs torch 2.9 or newer")
+        if any(owned.declaration.planned or owned.declaration.obstacle for owned in chain):
+            raise PluginError(
+                f"a kernel for {name}, which no plugin defines, can have no plans and no obstacle"
+            )
         self._library = Library(namespace_of(name), "IMPL")
         self._composite = _torch.has_kernel(name, "CompositeImplicitAutograd")
         self._schema = parse(str(_torch.defined_schema(name)))
