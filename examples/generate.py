@@ -1,7 +1,7 @@
-"""Greedy text generation with a paged KV cache, on ops from two separately installed plugins.
+"""Greedy text generation with a paged KV cache, on ops from three separately installed plugins.
 
-Rotary embedding, cache writes, prefill and decode are ATB ops; every linear layer is a CATLASS matmul.
-`transformers` only supplies the weights and the tokenizer.
+Rotary embedding, cache writes, prefill and decode are ATB ops; every linear layer is a CATLASS matmul; the
+norms are `npu::` ops. `transformers` only supplies the weights and the tokenizer.
 """
 
 from __future__ import annotations
@@ -13,11 +13,12 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.nn.functional import rms_norm, silu
+from torch.nn.functional import silu
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 import opreg_atb as atb
 import opreg_catlass as catlass
+import opreg_npu as npu
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 PROMPTS = [
@@ -103,25 +104,25 @@ class PagedLlama:
     ) -> Tensor:
         slots = (state.table[sequences, positions // BLOCK_SIZE] * BLOCK_SIZE + positions % BLOCK_SIZE).int()
         widths = [count * self.head_size for count in (self.heads, self.kv_heads, self.kv_heads)]
+        by_heads = len(tokens), -1, self.head_size
         x = self.embedding[tokens]
+        residual = torch.zeros_like(x)
         for layer, cache in zip(self.layers, state.caches, strict=True):
-            parts = layer.qkv(self.normalize(x, layer.attention_norm)).split(widths, dim=1)
-            q, k, v = (part.contiguous() for part in parts)
+            x, _, residual = npu.npu_add_rms_norm(x, residual, layer.attention_norm, self.epsilon)
+            q, k, v = map(Tensor.contiguous, layer.qkv(x).split_with_sizes(widths, 1))
             atb._npu_rotary_embedding(positions, q, k, self.head_size, state.cos_sin, True)
-            q, k, v = (part.view(len(x), -1, self.head_size) for part in (q, k, v))
+            q, k, v = (part.view(by_heads) for part in (q, k, v))
             atb._npu_reshape_and_cache(k, v, *cache, slots)
             attended = torch.empty_like(q)
             attend(q, k, v, cache, attended)
-            x = x + layer.attention_out(attended.flatten(1))
-            gate, up = layer.gate_and_up(self.normalize(x, layer.mlp_norm)).chunk(2, dim=1)
-            x = x + layer.down(silu(gate) * up)
-        return x
+            x = layer.attention_out(attended.flatten(1))
+            x, _, residual = npu.npu_add_rms_norm(x, residual, layer.mlp_norm, self.epsilon)
+            gate, up = layer.gate_and_up(x).chunk(2, 1)
+            x = layer.down(silu(gate) * up)
+        return x + residual
 
     def next_tokens(self, x: Tensor) -> Tensor:
-        return self.head(self.normalize(x, self.final_norm)).argmax(dim=1)
-
-    def normalize(self, x: Tensor, weight: Tensor) -> Tensor:
-        return rms_norm(x, weight.shape, weight, self.epsilon)
+        return self.head(npu.npu_rms_norm(x, self.final_norm, self.epsilon)[0]).argmax(dim=1)
 
 
 class State:

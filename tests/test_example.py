@@ -74,13 +74,14 @@ def test_the_compiled_step_makes_one_graph_for_200_tokens(example):
     assert answers == expected_tokens(source, prompts, 200)
 
 
-def test_all_five_ops_are_used_and_no_other_matmul(example):
+def test_all_seven_ops_are_used_and_no_other_matmul(example):
     model = example.PagedLlama(tiny_model())
     with torch.profiler.profile() as profile:
         example.generate(model, [[1, 2, 3]], 2)
     used = {event.name for event in profile.events() if event.cpu_parent is None}
     atb = ("rotary_embedding", "reshape_and_cache", "flash_attention", "paged_attention")
-    assert used & set(opreg.list_ops()) == {"catlass::basic_matmul", *(f"atb::_npu_{name}" for name in atb)}
+    others = ("catlass::basic_matmul", "npu::npu_add_rms_norm", "npu::npu_rms_norm")
+    assert used & set(opreg.list_ops()) == {*others, *(f"atb::_npu_{name}" for name in atb)}
     assert not used & {"aten::linear", "aten::mm", "aten::scaled_dot_product_attention"}
 
 

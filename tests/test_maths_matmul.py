@@ -8,10 +8,8 @@ FLOATS = [torch.float16, torch.bfloat16, torch.float32]
 
 
 @pytest.fixture(autouse=True)
-def small_thresholds_and_two_threads(monkeypatch):
+def small_chunks(monkeypatch):
     monkeypatch.setattr(matmul, "_CHUNK", 500)
-    monkeypatch.setattr(matmul, "_WORTH_THREADS", 300)
-    monkeypatch.setattr(torch, "get_num_threads", lambda: 2)
     torch.manual_seed(0)
 
 

@@ -60,7 +60,7 @@ def test_a_fork_while_another_thread_holds_the_registry():
         for _ in range(4):
             if os.fork() == 0:
                 signal.alarm(30)
-                os._exit(opreg.explain("catlass::basic_matmul").provider != "portable")
+                os._exit(opreg.explain("catlass::matrix_inverse").provider != "portable")
             assert os.wait()[1] == 0
         os._exit(0)
     """

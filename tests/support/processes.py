@@ -7,8 +7,12 @@ import textwrap
 
 
 def environment(env=None, path=()):
-    """This process's environment without opreg's own settings. None in `env` unsets a variable."""
-    merged = {name: value for name, value in os.environ.items() if not name.startswith("OPREG_")}
+    """This process's environment without opreg's own settings, but for the tests' cache.
+
+    None in `env` unsets a variable.
+    """
+    kept = (name for name in os.environ if not name.startswith("OPREG_") or name == "OPREG_CPU_CACHE")
+    merged = {name: os.environ[name] for name in kept}
     merged |= env or {}
     merged["PYTHONPATH"] = os.pathsep.join(map(str, filter(None, [*path, merged.get("PYTHONPATH")])))
     return {name: str(value) for name, value in merged.items() if value is not None}

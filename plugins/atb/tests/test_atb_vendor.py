@@ -34,7 +34,7 @@ print(json.dumps({
 EXPECTED = {
     "writes": [[[3]]] * 3,
     "on npu": ["vendor"],
-    "on cpu": ["portable"],
+    "on cpu": ["cpu", "portable"],
     "vendor metas": 5,
     "native kernels": 37,
 }

@@ -1,0 +1,60 @@
+"""Describes tensors to the native functions. A plan does this once, and then passes only addresses."""
+
+from __future__ import annotations
+
+import ctypes
+from collections.abc import Callable, Mapping
+from functools import partial
+from typing import Any, TypeAlias
+
+import torch
+from torch import Tensor
+
+from opreg_cpu.library import load
+
+Plan: TypeAlias = Callable[..., Any] | None
+Native: TypeAlias = Callable[..., bool]
+
+# In the order of the enumeration in views.h.
+_TYPES = (torch.float32, torch.bfloat16, torch.float16, torch.int32, torch.int64)
+_RANK = 4
+
+
+def native(name: str, *tensors: Tensor | None) -> Native | None:
+    """A function that is bound to the layouts of some tensors, unless one of them is missing or empty."""
+    numbers: list[int] = []
+    for tensor in tensors:
+        if tensor is None or not tensor.is_cpu or tensor.numel() == 0 or tensor.dim() > _RANK:
+            return None
+        kind = _TYPES.index(tensor.dtype) if tensor.dtype in _TYPES else len(_TYPES)
+        item, spare = tensor.element_size(), _RANK - tensor.dim()
+        numbers += [kind, item, *tensor.shape, *[1] * spare]
+        numbers += [*(item * step for step in tensor.stride()), *[0] * spare]
+    return partial(getattr(load(), name), (ctypes.c_int64 * len(numbers))(*numbers))
+
+
+def viewed(tensor: Tensor, *shape: int) -> Tensor | None:
+    """The tensor in another shape, if its strides allow that."""
+    try:
+        return tensor.view(shape)
+    except RuntimeError:
+        return None
+
+
+def writable(tensor: Tensor | None) -> Tensor | None:
+    """The tensor, if no two of its elements can share memory."""
+    reach = 0
+    for step, size in sorted(zip(tensor.stride(), tensor.shape, strict=True)) if tensor is not None else ():
+        if size > 1 and step <= reach:
+            return None
+        reach += step * (size - 1)
+    return tensor
+
+
+def sets_any(arguments: Mapping[str, Any], *idle: str) -> bool:
+    """Whether a call uses one of these optional arguments, other than the idle ones. A dtype's code may be 0."""
+    return any(
+        isinstance(value, Tensor) or (value is not None if name.endswith("_dtype") else value)
+        for name, value in arguments.items()
+        if name not in idle
+    )
