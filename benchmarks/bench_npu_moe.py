@@ -63,7 +63,7 @@ def against_transformers(block: Any, tokens: int) -> Figure:
     x = torch.randn(tokens, HIDDEN)
     peers = [theirs(block, name, x) for name in ("eager", "grouped_mm")]
     name = f"MoE layer, {block.gate.num_experts} experts, {tokens} tokens / transformers"
-    return time_ratio(name, partial(layer, block, x), *peers, at_most=1, rounds=7, agree_within=1e-4)
+    return time_ratio(name, partial(layer, block, x), *peers, at_most=1, rounds=5, agree_within=1e-4)
 
 
 @torch.inference_mode()

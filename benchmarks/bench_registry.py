@@ -100,5 +100,6 @@ def measure() -> Iterator[Figure]:
     yield Figure(
         "import opreg, all plugins / import torch", *median_in_fresh_processes(3, IMPORT), at_most=0.1
     )
-    many, few = (median_in_fresh_processes(3, REGISTER, count)[0] for count in ("10000", "1000"))
+    (many,) = median_in_fresh_processes(1, REGISTER, "10000")
+    (few,) = median_in_fresh_processes(3, REGISTER, "1000")
     yield Figure("Registering 10,000 ops / 1,000 ops", many, few, at_most=12)

@@ -10,13 +10,14 @@ import multiprocessing
 import resource
 import statistics
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, TypeVar
 
 Call = Callable[[], Any]
 T = TypeVar("T")
+_BATCH = 0.02
 
 
 @dataclass(frozen=True)
@@ -87,10 +88,14 @@ class Unmeasured:
 Row = Figure | Unmeasured
 
 
-def seconds_per_call(*functions: Call, rounds: int = 15, batch: float = 0.02) -> list[float]:
+def seconds_per_call(*functions: Call, rounds: int = 15, batch: float = _BATCH) -> list[float]:
     """The median time of each function over `rounds` turns of about `batch` seconds each."""
     for function in functions:
         function()
+    return _median_times(functions, rounds, batch)
+
+
+def _median_times(functions: Sequence[Call], rounds: int, batch: float = _BATCH) -> list[float]:
     trial = [_timed(function, 1) for function in functions]
     counts = [max(1, int(batch / max(seconds, 1e-6))) for seconds in trial]
     # Where a turn is one call of each, the trial was one.
@@ -109,11 +114,13 @@ def time_ratio(
     agree_within: float | None = None,
 ) -> Figure:
     """Our time over the fastest peer's. With `agree_within`, every peer must first give our result."""
-    if agree_within is not None:
-        result = ours()
-        for peer in peers:
-            check_agreement(name, result, peer(), agree_within)
-    our_time, *peer_times = seconds_per_call(ours, *peers, rounds=rounds)
+    # These calls are also the warm-up.
+    result = ours()
+    for peer in peers:
+        theirs = peer()
+        if agree_within is not None:
+            check_agreement(name, result, theirs, agree_within)
+    our_time, *peer_times = _median_times([ours, *peers], rounds)
     return Figure(name, our_time, min(peer_times), at_most=at_most)
 
 

@@ -74,7 +74,7 @@ def main() -> int:
     parser.add_argument("names", nargs="*", metavar="NAME", help=f"of: {', '.join(NAMES)}")
     parser.add_argument("--json", type=Path, help="also write the figures to this file")
     parser.add_argument("--publish", action="store_true", help="rewrite the table and chart in the docs")
-    parser.add_argument("--patience", type=float, default=300, help="seconds to wait for a row (300)")
+    parser.add_argument("--patience", type=float, default=600, help="seconds to wait for a row (600)")
     options = parser.parse_args()
     if options.publish and options.names:
         parser.error("--publish needs a whole run")

@@ -57,7 +57,7 @@ def test_the_fastest_peer_counts(harness, monkeypatch):
 
 @pytest.mark.parametrize("wrong", [[1, 2.1], [1, torch.nan], [1, torch.inf], [[1, 2]]])
 def test_a_peer_with_another_result_is_not_timed(harness, monkeypatch, wrong):
-    monkeypatch.delattr(harness, "seconds_per_call")
+    monkeypatch.delattr(harness, "_timed")
     ours, close, other = (lambda x=x: [torch.tensor(x)] for x in ([1, 2], [1, 2.01], wrong))
     with pytest.raises(AssertionError, match=r"row: .*the peer"):
         harness.time_ratio("row", ours, close, other, agree_within=0.01)
