@@ -43,7 +43,7 @@ _IN_PARTS = """
     matmul.out nanmean.out one_hot pdist repeat_interleave.self_Tensor repeat_interleave.self_int stft
 """
 # The same, but so common that they go to the host in one piece whenever nothing needs to see their parts.
-_OFTEN_CALLED = ("matmul", "contiguous", "softmax.int")
+_OFTEN_CALLED = ("matmul", "contiguous")
 
 
 def register(aten: Library) -> None:
@@ -73,9 +73,6 @@ class _WholeOp:
         if self._has_plan and _torch.reaches_only_the_device(keys):
             if self._is_often_called and not _is_differentiated(args):
                 return execute(self._plan, args, kwargs)
-            if self._name == "aten::softmax.int" and len(args) < 3:
-                # Only its cast to a given dtype differs on the chip.
-                return self._parts(*args, **kwargs)
             self._judge(args, kwargs)
         return run_unjudged(self._name, self._parts, *args, **kwargs)
 

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from opreg_sim.rules.calls import Examined, Finding, dtype_name
-from opreg_sim.rules.table import DTYPE, MOST_DIMENSIONS, RANK, Row, family_of, rows_for
+from opreg_sim.rules.table import DTYPE, MOST_DIMENSIONS, RANK, Row, rows_for
 from opreg_sim.rules.vendor_errors import kernel_error
 
 _RANK_CURE = "Merge neighbouring dimensions first, or drop those of size 1."
@@ -78,10 +78,7 @@ def _skips_kernel(examined: Examined, row: Row) -> bool:
     arguments = examined.arguments
     if row.op == "native_dropout":
         return arguments["p"] in (0, 1) or arguments["train"] is False
-    if row.op == "remainder.Tensor":
-        return row.rule == DTYPE and len(examined.operands) < 2
-    # Given a dtype, softmax converts its argument first.
-    return family_of(examined.name) == "softmax" and row.rule == DTYPE and arguments.get("dtype") is not None
+    return row.op == "remainder.Tensor" and row.rule == DTYPE and len(examined.operands) < 2
 
 
 def _cure(dtype: torch.dtype) -> str:

@@ -27,7 +27,6 @@ _SAME_KERNEL = {
     "_embedding_bag_forward_only": "_embedding_bag",
     "cdist": "_cdist_forward",
     "matmul": "mm",
-    "softmax": "_softmax",
 }
 
 
