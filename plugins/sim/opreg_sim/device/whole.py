@@ -43,6 +43,7 @@ _IN_PARTS = """
     matmul.out nanmean.out one_hot pdist repeat_interleave.self_Tensor repeat_interleave.self_int stft
 """
 # The same, but so common that they go to the host in one piece whenever nothing needs to see their parts.
+# Those parts can break a rule only if the op's own arguments look doubtful.
 _OFTEN_CALLED = ("matmul", "contiguous")
 
 
@@ -71,21 +72,16 @@ class _WholeOp:
     @_torch.hide_from_dynamo
     def run(self, keys: Any, /, *args: Any, **kwargs: Any) -> Any:
         if self._has_plan and _torch.reaches_only_the_device(keys):
-            if self._is_often_called and not _is_differentiated(args):
+            if self._is_often_called and not (
+                (is_grad_enabled() and _torch.any_requires_grad(*args)) or _torch.is_in_forward_mode()
+            ):
                 return execute(self._plan, args, kwargs)
-            self._judge(args, kwargs)
-        return run_unjudged(self._name, self._parts, *args, **kwargs)
-
-    def _judge(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
-        if (judge := judge_for(self._name, state.current)) is None:
-            return
-        with _torch.no_torch_function():
-            if judge.suspects([(one, one) for one in args if isinstance(one, Tensor)], args, kwargs):
+            judge = judge_for(self._name, state.current)
+            if judge and judge.suspects([(x, x) for x in args if isinstance(x, Tensor)], args, kwargs):
                 # The parts know best which of the arguments may be on the host.
                 plan = replace(self._plan, may_be_on_host=self._plan.names)
-                with _torch.below_callers_modes():
+                with _torch.no_torch_function(), _torch.below_callers_modes():
                     judge.examine(Call(plan, args, kwargs))
-
-
-def _is_differentiated(args: tuple[Any, ...]) -> bool:
-    return (is_grad_enabled() and _torch.any_requires_grad(*args)) or _torch.is_in_forward_mode()
+            elif self._is_often_called:
+                return self._parts(*args, **kwargs)
+        return run_unjudged(self._name, self._parts, *args, **kwargs)

@@ -34,7 +34,7 @@ def judge_for(op_name: str, settings: Settings) -> Judge | None:
 class Judge:
     """One overload on one series of chips."""
 
-    __slots__ = ("_first", "_hint", "_name", "_others", "_refuses_formats", "_series")
+    __slots__ = ("_first", "_hint", "_name", "_others", "_reads_formats", "_refuses_formats", "_series")
 
     def __init__(self, name: str, series: str) -> None:
         self._name, self._series = name, series
@@ -46,6 +46,8 @@ class Judge:
         self._others = unusual | _refused([row for row in rows if row.operand != "first"])
         self._hint = _hint_for(name, rows)
         self._refuses_formats = series == "950" and family_of(name) not in legacy.TAKE_ANY_FORMAT
+        # matmul takes any format, but some of its parts would not.
+        self._reads_formats = self._refuses_formats or name == "aten::matmul"
 
     def suspects(
         self, tensors: Sequence[tuple[Tensor, Tensor]], args: Sequence[Any], kwargs: Mapping[str, Any]
@@ -55,7 +57,7 @@ class Judge:
         for tensor, view in tensors:
             if view.dtype in dtypes or view.ndim > MOST_DIMENSIONS:
                 return True
-            if self._refuses_formats and legacy.has_internal_format(tensor):
+            if self._reads_formats and legacy.has_internal_format(tensor):
                 return True
             dtypes = self._others
         if kwargs and (kwargs.get("dtype") in self._others or kwargs.get("memory_format") in CHANNELS_LAST):

@@ -147,6 +147,7 @@ ALLOWED = {
         lambda: F.linear(npu(torch.float16, (2, 3, 16)).requires_grad_(), nz()),
         lambda: torch.addmm(npu(torch.float16, 16), nz(), nz().t()),
         lambda: nz()[None].bmm(nz()[None]),
+        lambda: nz() @ npu(torch.float16, 16).requires_grad_(),
         lambda: nz().cpu(),
         lambda: nz().copy_(nz()),
         lambda: torch_npu.npu_format_cast(nz(), 2) + 1,
