@@ -16,6 +16,7 @@ from opreg_core.errors import PluginError, chain_text
 from opreg_core.limits import limit_test, listed_limits
 from opreg_sim import _torch
 from opreg_sim.device.indices import DEVICES
+from opreg_sim.report import journal
 from opreg_sim.rules.unread import unread_test
 from opreg_sim.rules.verdicts import doubt, refuse
 
@@ -62,7 +63,8 @@ class LimitCheck:
     def _object(self, broken: Sequence[Limit], arguments: dict[str, Any] | None) -> None:
         if facts := [limit for limit in broken if not (limit.inferred or limit.silent)]:
             # A limit without a test rules out the op as a whole, whatever the arguments.
-            if arguments is not None and all(limit.holds for limit in facts):
+            # Under a report the call itself follows, and a rank that communicated twice would be out of step.
+            if arguments is not None and not journal.is_open and all(limit.holds for limit in facts):
                 self._rehearse(arguments)
             self._refuse(facts)
         elif inferred := [limit for limit in broken if not limit.silent]:
