@@ -38,6 +38,14 @@ import pytest, torch
 def test_rank(label):
     assert (torch.ones([1] * 9).npu() + 1).dim() == 9
 
+def test_capture():
+    x = torch.ones(2).npu()
+    with torch.npu.graph(graph := torch.npu.NPUGraph()):
+        x.sum().item(), x.cpu(), x.nonzero(), torch.npu.synchronize()
+        y = x + 1
+    graph.replay()
+    assert y.tolist() == [2, 2]
+
 def test_fine():
     assert torch.ones(2).npu().sum() == 2
 """
@@ -77,12 +85,13 @@ def test_a_finding_names_its_tests(tmp_path):
     result = simulate("--report", "-m", "pytest", "-q", "-p", "no:cacheprovider", cwd=tmp_path, check=False)
     run, _, report = result.stdout.partition("Report for Ascend910B4")
     assert result.returncode == 1
-    assert "3 passed" in run
+    assert "4 passed" in run
     assert report.split("\n")[3].split()[:3] == ["refused", "2", f"test_user.py:{line_of(TESTS, '* 9')}"]
     assert "In test_user.py::test_rank[[bold]a (b)]\n" in report
     assert "In test_user.py::test_rank[c]\n" in report
+    assert report.count("In test_user.py::test_capture\n") == 4
     assert "test_fine" not in report
-    assert report.endswith("Ascend910B4 would refuse 2 calls.\n")
+    assert report.endswith("Ascend910B4 would refuse 6 calls.\n")
 
 
 @pytest.mark.parametrize("status", [0, 3])

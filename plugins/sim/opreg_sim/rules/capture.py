@@ -14,6 +14,7 @@ from opreg_sim.device.pinning import is_pinned
 from opreg_sim.device.recording import COPIES
 from opreg_sim.device.rehearsal import has_mask
 from opreg_sim.errors import CaptureError
+from opreg_sim.report import journal
 from opreg_sim.rules.fallbacks import falls_back
 from opreg_sim.rules.legacy import runs_legacy_kernel
 from opreg_sim.rules.verdicts import doubt, refuse
@@ -48,6 +49,13 @@ def forbid(subject: str, problem: str, *, quote: str, cure: str) -> NoReturn:
     )
 
 
+def leave_out(subject: str, problem: str, *, quote: str, cure: str) -> None:
+    """For what no graph can hold. Only a report goes on, with the zeros that stand for a capture's results."""
+    if not (journal.is_open and state.settings().limits):
+        forbid(subject, problem, quote=quote, cure=cure)
+    object_to(subject, problem, quote=quote, cure=cure)
+
+
 def check_begin(mode: str) -> None:
     variables = os.environ
     if (
@@ -67,15 +75,17 @@ def check_begin(mode: str) -> None:
         object_to(BEGIN, "The default stream cannot be captured.", quote="non-default stream", cure=cure)
 
 
-def check_recorded(call: Call, capture: Capture) -> None:
+def may_record(call: Call, capture: Capture) -> bool:
     name = call.plan.name
     if _reads_values(call):
         problem = "It makes the host wait for the device's values while a graph is being captured."
-        forbid(_subject(name), problem, quote=STREAM_IS_CAPTURED, cure=_HOW_TO_KEEP.get(name, OUTSIDE))
+        leave_out(_subject(name), problem, quote=STREAM_IS_CAPTURED, cure=_HOW_TO_KEEP.get(name, OUTSIDE))
+        return False
     if _crosses(call):
         _check_transfer(call, capture)
     elif state.settings().limits and not capture.is_update:
         _check_kernel(call, capture)
+    return True
 
 
 def check_beside(call: Call, capture: Capture) -> None:
@@ -96,15 +106,15 @@ def _check_transfer(call: Call, capture: Capture) -> None:
     name, argument = call.plan.name, "src" if call.plan.name == "aten::copy_" else "self"
     way = "to the host" if call.leaves_device else "from the host"
     if _is_blocking(call):
-        problem, quote = f"It is a blocking copy of {argument} {way}", _blocking_code(capture)
+        problem, quote = f"It makes a blocking copy of argument {argument!r} {way}", _blocking_code(capture)
     elif (host := _host_side(call)) is not None and not is_pinned(host):
-        problem, quote = f"It copies {argument} {way}'s memory that is not pinned", "107000"
+        problem, quote = f"It copies argument {argument!r} {way}'s memory that is not pinned", "107000"
     else:
         return
     problem += " while a graph is being captured."
     if call.leaves_device:
-        forbid(name, problem, quote=quote, cure=_PIN)
-    if not capture.is_update:
+        leave_out(name, problem, quote=quote, cure=_PIN)
+    elif not capture.is_update:
         object_to(name, problem, quote=quote, cure=_PIN)
 
 

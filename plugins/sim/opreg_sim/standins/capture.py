@@ -88,7 +88,7 @@ def wait_for_stream(stream: StreamKey) -> None:
 def wait_for_device() -> None:
     if (capture := capturing.active) is not None and (capture.is_this_threads or not capture.is_update):
         problem = "The device cannot be synchronized while a graph is being captured."
-        rules.forbid("torch.npu.synchronize", problem, quote=rules.STREAM_IS_CAPTURED, cure=rules.OUTSIDE)
+        rules.leave_out("torch.npu.synchronize", problem, quote=rules.STREAM_IS_CAPTURED, cure=rules.OUTSIDE)
     for stream in list(_queues):
         _drain(stream, patiently=False)
 
@@ -130,9 +130,8 @@ def _intercept(call: Call) -> Any:
 
 def _record(call: Call, capture: Capture, stream: StreamKey) -> Any:
     try:
-        if not recording.is_task(call):
+        if not (recording.is_task(call) and rules.may_record(call, capture)):
             return call.compute()
-        rules.check_recorded(call, capture)
         task = recording.record(call)
     except BaseException:
         # No block ends an update, so after an error it would go on swallowing calls.

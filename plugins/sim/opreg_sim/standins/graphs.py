@@ -107,7 +107,8 @@ class NPUGraph:
         if capture.is_recorded(current_key()):
             problem = "A graph cannot be replayed while one is being captured or updated."
             quote = f'during NPU graph capture" or "{rules.STREAM_IS_CAPTURED}'
-            rules.forbid("NPUGraph.replay", problem, quote=quote, cure=rules.OUTSIDE)
+            rules.leave_out("NPUGraph.replay", problem, quote=quote, cure=rules.OUTSIDE)
+            return
         steps = self._captured("NPUGraph.replay")
         if self.auto_dispatch_capture and any(updatable := list(map(_is_updatable, steps))):
             # As on the hardware, update() may follow the replay that it is meant for.
