@@ -14,10 +14,9 @@ PYTEST := OMP_NUM_THREADS=1 $(BIN)/python -m pytest -q -ra -n auto --maxprocesse
 
 demo: install
 	$(BIN)/opreg plugins
-	$(BIN)/opreg list
-	$(BIN)/opreg doctor
-	$(BIN)/opreg verify '*reshape_and_cache*'
-	$(BIN)/python examples/generate.py
+	$(BIN)/opreg explain _npu_paged_attention
+	$(BIN)/opreg simulate examples/generate.py --device npu
+	$(BIN)/opreg simulate --report examples/will_it_run.py; test $$? = 1  # it has faults to find
 
 test: install torch-npu
 	$(PYTEST) -m "not exhaustive" $(ARGS)

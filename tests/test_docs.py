@@ -19,7 +19,9 @@ RUN_ELSEWHERE = ("docs/writing-a-plugin.md", "docs/simulator.md")
 
 
 def python_blocks(page):
-    return re.findall(r"^```python\n(.*?)^```", page.read_text("utf-8"), re.MULTILINE | re.DOTALL)
+    blocks = re.findall(r"^```python\n(.*?)^```", page.read_text("utf-8"), re.MULTILINE | re.DOTALL)
+    # The simulator's tests run the Ascend programs.
+    return [block for block in blocks if "import torch_npu" not in block]
 
 
 def name(page):

@@ -1,9 +1,11 @@
 """`opreg simulate --report`: one run lists all findings, of every process."""
 
 import json
+import re
 import signal
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 from sim_support import needs_device, simulate
@@ -92,6 +94,20 @@ def test_a_finding_names_its_tests(tmp_path):
     assert report.count("In test_user.py::test_capture\n") == 4
     assert "test_fine" not in report
     assert report.endswith("Ascend910B4 would refuse 6 calls.\n")
+
+
+@needs_device
+def test_the_readme_shows_what_is_printed(tmp_path):
+    root = Path(__file__).parents[3]
+    blocks = re.findall(
+        r"^```(?:python|console)\n(.*?)^```", (root / "README.md").read_text("utf-8"), re.M | re.S
+    )
+    program, *transcripts = blocks[:3]
+    both = f"import runpy; runpy.run_path('examples/will_it_run.py')\n{program}"
+    printed = simulate("--report", "-c", both, cwd=root, check=False).stdout.splitlines()
+    shown = [line for line in "".join(transcripts).splitlines() if not line.startswith(("$", "...", "Peak"))]
+    assert len(shown) > 5
+    assert [line for line in shown if line not in printed] == []
 
 
 @pytest.mark.parametrize("status", [0, 3])
