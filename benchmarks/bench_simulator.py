@@ -17,7 +17,8 @@ WIDTH, HEADS = 512, 8
 
 
 def small_calls(device: str) -> dict[str, Call]:
-    x, y = torch.randn(2, 16, 16, generator=torch.Generator().manual_seed(0)).half().to(device)
+    generator = torch.Generator().manual_seed(0)
+    x, y = (torch.randn(16, 16, generator=generator).half().to(device) for _ in range(2))
     matmul = partial(torch.ops.catlass.basic_matmul.default, x, y, torch.float16, False, False, False, False)
     return {"An addition": partial(torch.add, x, y), "catlass::basic_matmul": matmul}
 
