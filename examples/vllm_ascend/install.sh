@@ -16,7 +16,7 @@ VLLM_TARGET_DEVICE=empty VLLM_VERSION_OVERRIDE=0.35.0 \
     pip install --no-deps --no-build-isolation --no-binary vllm vllm==0.35.0
 pip install --no-deps vllm-ascend==0.35.0rc1
 pip install --no-build-isolation --no-warn-conflicts torch==2.13.0 \
-    -e . -e plugins/atb -e plugins/npu -e plugins/torchair -e 'plugins/sim[triton]'
+    -e . -e plugins/atb -e plugins/npu -e plugins/torchair -e plugins/cpu -e 'plugins/sim[triton]'
 
 # vllm-ascend's own tests are in its source distribution, whose setup.py wants to be told a chip.
 SOC_VERSION=ascend910b1 \

@@ -8,9 +8,10 @@ from typing import Any
 from torch import Tensor
 from torch.fx import GraphModule
 
+from opreg_ascend import vendors
 from opreg_core.errors import LoadError
 from opreg_core.services import report_fallback
-from opreg_torchair import _torch, presence
+from opreg_torchair import _torch
 from opreg_torchair.portable import compile_portable
 from opreg_torchair.settings import read_settings
 from opreg_torchair.vendor import choose_compiler
@@ -25,7 +26,7 @@ def compile_graph(
 ) -> Callable[..., Any]:
     settings = read_settings(mode, options)
     on_npu = "npu" in device_types(module)
-    if settings.compiler == "portable" or (on_npu and presence.is_simulated()):
+    if settings.compiler == "portable" or (on_npu and vendors.is_simulated()):
         return compile_portable(module, inputs)
     if settings.compiler == "inductor":
         from opreg_torchair.inductor.compiling import compile_with_inductor
@@ -36,12 +37,12 @@ def compile_graph(
 
     try:
         compiler = choose_compiler(settings)
-    except presence.NotInstalledError as error:
-        report_fallback("npu graphs run op by op, on the portable path", str(error), presence.cure_for(error))
+    except vendors.NotInstalledError as error:
+        report_fallback("npu graphs run op by op, on the portable path", str(error), vendors.cure_for(error))
         return compile_portable(module, inputs)
     except LoadError as error:
         escape = 'To go on without it, pass options={"compiler": "portable"}.'
-        raise LoadError(f"{error}. {presence.cure_for(error)} {escape}") from error.__cause__
+        raise LoadError(f"{error}. {vendors.cure_for(error)} {escape}") from error.__cause__
     return compiler(module, inputs)
 
 

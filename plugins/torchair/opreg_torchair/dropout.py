@@ -8,8 +8,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from opreg_ascend.vendors import is_simulated
 from opreg_torchair.inductor import _torch
-from opreg_torchair.presence import is_simulated
 from opreg_torchair.shape_rules import packs_mask
 
 aten = torch.ops.aten

@@ -11,9 +11,10 @@ from typing import Any
 
 from torch.fx import GraphModule
 
+from opreg_ascend import vendors
 from opreg_core.errors import LoadError
 from opreg_core.services import report_fallback
-from opreg_torchair import _torch, presence
+from opreg_torchair import _torch
 from opreg_torchair.backend import compile_graph
 
 opreg = compile_graph
@@ -25,7 +26,7 @@ def __getattr__(name: str) -> Callable[..., Any]:
     if name not in _MODE_OF_VENDOR_NAME:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     try:
-        presence.load("torch_npu")
+        vendors.load("torch_npu")
     except LoadError as error:
         return _stand_in(name, error)
     # An older torch_npu has capture and replay, but no backend of that name.
@@ -41,9 +42,9 @@ def _stand_in(name: str, failure: LoadError | None) -> Callable[..., Any]:
         options: Mapping[str, Any] | None = None,
     ) -> Callable[..., Any]:
         chosen = {"mode": _MODE_OF_VENDOR_NAME[name], **(options or {})}
-        if failure is not None and not presence.is_simulated():
+        if failure is not None and not vendors.is_simulated():
             what = f"backend {name!r} runs graphs on the portable path"
-            cure = f'{presence.cure_for(failure)} backend="opreg" needs no torch_npu for other devices.'
+            cure = f'{vendors.cure_for(failure)} backend="opreg" needs no torch_npu for other devices.'
             report_fallback(what, str(failure), cure)
             chosen["compiler"] = "portable"
         return compile_graph(module, inputs, options=chosen)

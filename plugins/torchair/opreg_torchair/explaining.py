@@ -10,9 +10,10 @@ from typing import Any
 import torch
 from torch.fx import GraphModule
 
+from opreg_ascend import vendors
 from opreg_core import services
 from opreg_core.errors import LoadError
-from opreg_torchair import _torch, presence
+from opreg_torchair import _torch
 from opreg_torchair.backend import device_types
 from opreg_torchair.portable import Call, compile_portable
 from opreg_torchair.vendor.converters import declared_converter, torchair_converts
@@ -98,10 +99,10 @@ def _row(graph: int, device: str, call: Call, count: int) -> Row:
 
 
 def _vendor_converts(overload: Any) -> bool | None:
-    if presence.is_simulated():
+    if vendors.is_simulated():
         return None
     try:
-        presence.load("torchair")
+        vendors.load("torchair")
     except LoadError:
         return None
     return torchair_converts(overload)

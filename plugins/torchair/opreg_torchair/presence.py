@@ -1,13 +1,11 @@
-"""Which of the vendor's packages this process has."""
+"""Whether the installed torch_npu has Inductor overrides of its own."""
 
 from __future__ import annotations
 
 from importlib.util import find_spec
 from pathlib import Path
 
-from opreg_ascend.vendors import NotInstalledError, cure_for, is_simulated, load
-
-__all__ = ["NotInstalledError", "cure_for", "is_simulated", "load", "vendor_brings_no_overrides"]
+from opreg_ascend.vendors import is_simulated
 
 
 def vendor_brings_no_overrides() -> bool:

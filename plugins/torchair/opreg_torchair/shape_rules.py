@@ -9,8 +9,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from opreg_ascend.vendors import is_simulated
 from opreg_core import ArgumentError
-from opreg_torchair.presence import is_simulated
 
 # The dropout mask has one bit per element, padded to a whole number of blocks.
 _MASK_BLOCK_BITS = 128

@@ -9,7 +9,7 @@ from types import SimpleNamespace
 import torch
 
 import opreg_sim
-from opreg_torchair import presence
+from opreg_ascend import vendors
 
 opreg_sim.enable()
 captures = []
@@ -66,7 +66,7 @@ def with_a_list_read_from_a_tensor(query, lengths):
 def main():
     vendor = SimpleNamespace(CompilerConfig=object, get_npu_backend=lambda compiler_config: capturing)
     sys.modules["npugraph_ex"] = vendor
-    presence.is_simulated = lambda: False
+    vendors.is_simulated = lambda: False
     query = torch.randn(9, 2, 16, generator=torch.Generator().manual_seed(0)).half().to("npu")
     for function in (
         with_a_tensor,
