@@ -106,16 +106,16 @@ class PagedLlama:
         widths = [count * self.head_size for count in (self.heads, self.kv_heads, self.kv_heads)]
         by_heads = len(tokens), -1, self.head_size
         x = self.embedding[tokens]
-        residual = torch.zeros_like(x)
+        residual, attended = torch.zeros_like(x), x.new_empty(len(x), widths[0])
+        attended_heads = attended.view(by_heads)
         for layer, cache in zip(self.layers, state.caches, strict=True):
             x, _, residual = npu.npu_add_rms_norm(x, residual, layer.attention_norm, self.epsilon)
             q, k, v = map(Tensor.contiguous, layer.qkv(x).split_with_sizes(widths, 1))
             atb._npu_rotary_embedding(positions, q, k, self.head_size, state.cos_sin, True)
-            q, k, v = (part.view(by_heads) for part in (q, k, v))
+            q, k, v = q.view(by_heads), k.view(by_heads), v.view(by_heads)
             atb._npu_reshape_and_cache(k, v, *cache, slots)
-            attended = torch.empty_like(q)
-            attend(q, k, v, cache, attended)
-            x = layer.attention_out(attended.flatten(1))
+            attend(q, k, v, cache, attended_heads)
+            x = layer.attention_out(attended)
             x, _, residual = npu.npu_add_rms_norm(x, residual, layer.mlp_norm, self.epsilon)
             gate, up = layer.gate_and_up(x).chunk(2, 1)
             x = layer.down(silu(gate) * up)

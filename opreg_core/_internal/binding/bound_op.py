@@ -128,7 +128,9 @@ class BoundOp:
     def standalone(self, kernel: Kernel) -> Function:
         alone = [one for one in candidates(self.entry, None) if one.kernel is kernel]
         refuse = partial(self._refuse, Selection(alone, [], []))
-        return wrappers.device_kernel(self.entry, Cell(partial(self._ready, kernel, refuse)))
+        return wrappers.device_kernel(
+            self.entry, Cell(partial(self._ready, kernel, refuse, dispatched=False))
+        )
 
     @cached_property
     def meta(self) -> Function:
@@ -234,7 +236,7 @@ class BoundOp:
 
         return run
 
-    def _ready(self, kernel: Kernel, otherwise: Function) -> Function:
+    def _ready(self, kernel: Kernel, otherwise: Function, dispatched: bool = True) -> Function:
         """The function that runs a kernel's calls, or passes them on."""
         if kernel.obstacle is not None:
             with _torch.outside_any_trace():
@@ -249,7 +251,9 @@ class BoundOp:
                 return self._load_kernel(kernel)
             return self._as_installed(self.load(target, "checks", self.entry.plugin))
 
-        return planning.remembering(planning.planner(self.entry, kernel, load), otherwise)
+        signature = planning.cpu_signature if kernel.device == "cpu" else planning.device_signature
+        plan = planning.planner(self.entry, kernel, load)
+        return planning.running(plan, otherwise, signature if dispatched else None)
 
     def _report_stand_in(self, kernel: Kernel) -> None:
         assert self.standing is not None

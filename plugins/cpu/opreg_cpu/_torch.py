@@ -21,9 +21,9 @@ def multiplies_natively(dtype: torch.dtype) -> bool:
     return dtype is torch.float16 and bool(torch.cpu._is_amx_fp16_supported())
 
 
-def onednn_mm(a: Tensor, b: Tensor) -> Tensor:
+def onednn_linear(a: Tensor, weight: Tensor) -> Tensor:
     """`torch.mm` gives float32 to the BLAS, so this is the way to oneDNN's."""
-    product: Tensor = torch.ops.mkldnn._linear_pointwise(a, b.mT, None, "none", [], "")
+    product: Tensor = torch.ops.mkldnn._linear_pointwise(a, weight, None, "none", [], "")
     return product
 
 

@@ -9,11 +9,15 @@ import torch
 from torch import Tensor, get_num_threads
 
 from opreg_core.authoring.checks import FLOATS
-from opreg_cpu.views import Plan, native, sets_any, viewed, writable
+from opreg_cpu.views import Plan, allocator, native, sets_any, viewed, writable
 
 _CAUSAL_FROM_END, _CAUSAL_MASK = 3, (2048, 2048)
-# The fused op's arguments that change nothing in a call without quantisation or a mask of the caller's own.
-_IDLE = ("block_size", "inner_precise", "pre_tokens", "next_tokens", "workspace")
+# The fused op's arguments that its plan reads, and those that change nothing in a call that has one.
+_KNOWN = (
+    *("num_heads", "num_key_value_heads", "scale", "input_layout", "block_table", "out", "atten_mask"),
+    *("sparse_mode", "actual_seq_lengths", "actual_seq_lengths_kv"),
+    *("block_size", "inner_precise", "pre_tokens", "next_tokens", "workspace"),
+)
 _V2_NAMES = {
     "num_query_heads": "num_heads",
     "softmax_scale": "scale",
@@ -79,56 +83,44 @@ def fused_v2(query: Tensor, key: Tensor, value: Tensor, **options: Any) -> Plan:
     return fused(query, key, value, **{_V2_NAMES.get(name, name): one for name, one in options.items()})
 
 
-def fused(
-    query: Tensor,
-    key: Tensor,
-    value: Tensor,
-    *,
-    block_table: Tensor | None = None,
-    atten_mask: Tensor | None = None,
-    actual_seq_lengths: Sequence[int] | None = None,
-    actual_seq_lengths_kv: Sequence[int] | None = None,
-    num_heads: int = 1,
-    num_key_value_heads: int = 0,
-    scale: float = 1.0,
-    input_layout: str = "BSH",
-    sparse_mode: int = 0,
-    out: Sequence[Tensor] | None = None,
-    **others: Any,
-) -> Plan:
-    if sets_any(others, *_IDLE):
-        return None
-    # A causal mask that is aligned with the end hides nothing from a lone query.
-    sees_all = atten_mask is None or (
-        sparse_mode == _CAUSAL_FROM_END and atten_mask.shape[-2:] == _CAUSAL_MASK
+def fused(query: Tensor, key: Tensor, value: Tensor, **named: Any) -> Plan:
+    heads, scale, layout = (
+        named.get("num_heads", 1),
+        named.get("scale", 1.0),
+        named.get("input_layout", "BSH"),
     )
-    counts = _key_counts(query, input_layout, actual_seq_lengths, actual_seq_lengths_kv)
-    if not (
-        sees_all and counts and block_table is not None and query.dtype is key.dtype is value.dtype in FLOATS
+    table, out = named.get("block_table"), named.get("out")
+    counts = _key_counts(query, layout, named.get("actual_seq_lengths"), named.get("actual_seq_lengths_kv"))
+    if table is None or not counts or len(counts) != len(query) or sets_any(named, *_KNOWN):
+        return None
+    keys, values = (_by_slots(cache, named.get("num_key_value_heads") or heads) for cache in (key, value))
+    are_floats = query.dtype is key.dtype is value.dtype and query.dtype in FLOATS
+    if values is None or not (
+        are_floats and _hides_nothing(named.get("atten_mask"), named.get("sparse_mode"))
     ):
         return None
-    keys, values = (_by_slots(cache, num_key_value_heads or num_heads) for cache in (key, value))
-    if values is None or len(counts) != len(query):
-        return None
-    rows, width = len(query), values.shape[3]
-    shape = (*query.shape[:-1], num_heads * width if input_layout == "BSH" else width)
-    result = viewed(query.new_empty(shape) if out is None else out[0], rows, num_heads, width)
-    lengths = query.new_tensor(counts, dtype=torch.int64)
-    decode = _decoder(
-        viewed(query, rows, num_heads, -1), keys, values, block_table, lengths, result, packs=False
+    width, lengths = values.shape[3], query.new_tensor(counts, dtype=torch.int64)
+    new_output = allocator(query.dtype, *query.shape[:-1], heads * width if layout == "BSH" else width)
+    queries, result = (viewed(one, len(query), heads, -1) for one in (query, out[0] if out else new_output()))
+    decode, new_lse = (
+        _decoder(queries, keys, values, table, lengths, result, packs=False),
+        allocator(torch.float32, 0),
     )
 
-    def run(
-        query: Tensor, key: Tensor, value: Tensor, *, block_table: Tensor, out: Any = None, **_: Any
-    ) -> Any:
-        output, lse = out or (query.new_empty(shape), query.new_empty(0, dtype=torch.float32))
-        return (
-            (output, lse)
-            if decode(scale, query, key, value, block_table, lengths, output)
-            else NotImplemented
-        )
+    def run(*tensors: Tensor, block_table: Tensor, out: Any = None, **_: Any) -> Any:
+        output, lse = out or (new_output(), new_lse())
+        return (output, lse) if decode(scale, *tensors, block_table, lengths, output) else NotImplemented
 
     return decode and run
+
+
+def _hides_nothing(mask: Tensor | None, sparse_mode: int | None) -> bool:
+    """The fixed causal mask, aligned with the end, shows a lone query every key."""
+    if mask is None:
+        return True
+    return (
+        sparse_mode == _CAUSAL_FROM_END and mask.shape[-2:] == _CAUSAL_MASK and mask.shape[:-2].numel() == 1
+    )
 
 
 def _key_counts(

@@ -15,7 +15,7 @@ from torch import Tensor, get_num_threads
 
 from opreg_cpu import _torch
 from opreg_cpu.matmul import operands
-from opreg_cpu.views import Plan, native
+from opreg_cpu.views import Plan, native, plain
 
 # No sum of this many products overflows int32.
 _DEEPEST = 2**17 - 1
@@ -33,14 +33,6 @@ def probe_passes() -> bool:
     full = torch.full((size, size), 127, dtype=torch.int8, device="cpu")
     pairs = product((full, full.mT, full[:1]), (full, full.mT))
     return all(bool((_torch.int_mm(a, b) == 127 * 127 * size).all()) for a, b in pairs)
-
-
-def plain(matrix: Tensor) -> Tensor:
-    """The matrix with exactly a new tensor's strides, or its transpose's. `contiguous()` keeps odd ones."""
-    rows, columns = matrix.shape
-    if matrix.stride() == (columns, 1) or (rows > 1 and matrix.stride() == (1, rows)):
-        return matrix
-    return matrix.new_empty(rows, columns).copy_(matrix)
 
 
 def quant_matmul(

@@ -11,6 +11,7 @@ from torch import Tensor
 from opreg_core.maths.matmul import widened_matmul
 from opreg_cpu import _torch
 from opreg_cpu.compiling import cpu_fact
+from opreg_cpu.views import plain
 
 # Below this many multiplications, a call of oneDNN costs more than it saves.
 _LARGE = 128**3
@@ -48,7 +49,7 @@ def gains(a: Tensor, b: Tensor, dtype: torch.dtype) -> bool:
 def product(a: Tensor, b: Tensor, dtype: torch.dtype) -> Tensor:
     """`a @ b`, accumulated in float32 and rounded once, as a new contiguous tensor."""
     (rows, depth), columns = a.shape, b.shape[1]
-    multiply = _torch.onednn_mm if _onednn_is_faster() else None
+    multiply = _onednn_mm if _onednn_is_faster() else None
     if a.dtype is torch.float32:
         return (multiply or torch.mm)(a, b).to(dtype)
     # A wide `b` is widened a panel of columns at a time.
@@ -63,6 +64,10 @@ def product(a: Tensor, b: Tensor, dtype: torch.dtype) -> Tensor:
         wide = for_out[: result.numel()].view(result.shape)
         result.copy_(multiply(left, right) if multiply else torch.mm(left, right, out=wide))
     return out
+
+
+def _onednn_mm(a: Tensor, b: Tensor) -> Tensor:
+    return _torch.onednn_linear(plain(a), plain(b.mT))
 
 
 def _scratch(*sizes: int) -> tuple[Tensor, ...]:

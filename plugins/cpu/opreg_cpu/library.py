@@ -6,13 +6,14 @@ import ctypes
 from collections.abc import Iterator
 from ctypes import c_bool, c_float, c_int, c_void_p
 from functools import cache
+from pathlib import Path
 
 from opreg_core import Finding
-from opreg_cpu.cache import built_library, folder
+from opreg_cpu.cache import CHOOSE_ANOTHER, built_library, folder
 from opreg_cpu.compiling import Unavailable, instruction_sets
 
 # After the layouts and the thread count, each function takes these scalars and so many addresses.
-_FUNCTIONS = {
+_FUNCTIONS: dict[str, tuple[list[type], int]] = {
     "decode": ([c_float, c_bool], 6),
     "thin_matmul": ([], 3),
     "dequantise": ([], 4),
@@ -22,11 +23,19 @@ _FUNCTIONS = {
 }
 
 
+def _opened(path: Path) -> ctypes.CDLL:
+    try:
+        return ctypes.CDLL(str(path))
+    except OSError as error:
+        why = str(error).removeprefix(f"{path}: ")
+        raise Unavailable(f"{folder() / path.name} cannot be loaded ({why})", CHOOSE_ANOTHER) from None
+
+
 @cache
 def _attempt() -> ctypes.CDLL | Unavailable:
     try:
         with built_library() as path:
-            library = ctypes.CDLL(str(path))
+            library = _opened(path)
     except Unavailable as why:
         return why.with_traceback(None)
     except OSError as error:

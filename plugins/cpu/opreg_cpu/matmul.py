@@ -13,7 +13,7 @@ from opreg_core.authoring.checks import FLOATS
 from opreg_core.maths.groups import group_edges, row_groups
 from opreg_core.maths.matmul import widened_matmul
 from opreg_cpu import large
-from opreg_cpu.views import Native, Plan, native, sets_any
+from opreg_cpu.views import Native, Plan, allocator, native, sets_any
 
 _ROW_GROUPS, _ONE_RESULT, _ENDS, _COUNTS = 0, (2, 3), 0, 1
 
@@ -29,11 +29,10 @@ def matmul(
     if nz_a or nz_b:
         return None
     a, b = operands(mat1, mat2, trans_a, trans_b)
-    shape = a.shape[0], b.shape[1]
-    multiply = _thin(a, b, out_dtype)
+    multiply, new_out = _thin(a, b, out_dtype), allocator(out_dtype, len(a), b.shape[1])
 
     def run_thin(mat1: Tensor, mat2: Tensor, *_: Any) -> Any:
-        out = mat1.new_empty(shape, dtype=out_dtype)
+        out = new_out()
         return (
             out
             if multiply(get_num_threads(), mat1.data_ptr(), mat2.data_ptr(), out.data_ptr())
@@ -51,7 +50,7 @@ def operands(mat1: Tensor, mat2: Tensor, trans_a: bool, trans_b: bool) -> tuple[
 
 
 def _thin(a: Tensor, b: Tensor, dtype: torch.dtype) -> Any:
-    if not (_is_thin(len(a), a.dtype) and a.stride(1) == 1 in b.stride()):
+    if not (_is_thin(len(a), a.dtype) and a.stride(1) == 1 and 1 in b.stride()):
         return None
     return native("thin_matmul", a, b, a.new_empty(len(a), b.shape[1], dtype=dtype))
 

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, get_num_threads
 
 from opreg_core.maths.nz import fits_nz
-from opreg_cpu.views import Plan, native, viewed, writable
+from opreg_cpu.views import Allocator, Native, Plan, allocator, native, viewed, writable
 
 
 def rotary_embedding(
@@ -76,12 +76,12 @@ def gemma_rms_norm(x: Tensor, gamma: Tensor, epsilon: float = 1e-6) -> Plan:
 
 
 def _norm(x: Tensor, gamma: Tensor, epsilon: float, gamma_offset: float) -> Plan:
-    normalise, shape, rstd_shape = _normaliser(x, x, gamma)
+    normalise, new_rows, new_rstd = _normaliser(x, x, gamma)
     if normalise is None:
         return None
 
     def run(x: Tensor, gamma: Tensor, *_: float) -> Any:
-        y, rstd, rows = x.new_empty(shape), x.new_empty(rstd_shape, dtype=torch.float32), x.data_ptr()
+        y, rstd, rows = new_rows(), new_rstd(), x.data_ptr()
         addresses = rows, rows, gamma.data_ptr(), y.data_ptr(), rstd.data_ptr(), None
         return (
             (y, rstd) if normalise(get_num_threads(), epsilon, gamma_offset, *addresses) else NotImplemented
@@ -91,20 +91,21 @@ def _norm(x: Tensor, gamma: Tensor, epsilon: float, gamma_offset: float) -> Plan
 
 
 def add_rms_norm(x1: Tensor, x2: Tensor, gamma: Tensor, epsilon: float = 1e-6) -> Plan:
-    normalise, shape, rstd_shape = _normaliser(x1, x2, gamma)
+    normalise, new_rows, new_rstd = _normaliser(x1, x2, gamma)
     if normalise is None or x2.shape != x1.shape or x2.dtype != x1.dtype:
         return None
 
     def run(x1: Tensor, x2: Tensor, gamma: Tensor, *_: float) -> Any:
-        results = x1.new_empty(shape), x1.new_empty(rstd_shape, dtype=torch.float32), x1.new_empty(shape)
+        results = new_rows(), new_rstd(), new_rows()
         addresses = map(Tensor.data_ptr, (x1, x2, gamma, *results))
         return results if normalise(get_num_threads(), epsilon, -0.0, *addresses) else NotImplemented
 
     return run
 
 
-def _normaliser(x: Tensor, addend: Tensor, gamma: Tensor) -> tuple[Any, tuple[int, ...], tuple[int, ...]]:
-    """The native function and the shapes of its results. Rows may have two strides, as heads of a slice do."""
+def _normaliser(x: Tensor, addend: Tensor, gamma: Tensor) -> tuple[Native | None, Allocator, Allocator]:
+    """Rows may have two strides, as the heads in a slice of a fused projection do."""
     leading, width = x.shape[: -gamma.dim()], gamma.numel()
     rows = (viewed(one, -1, leading[-1] if leading else 1, width) for one in (x, addend))
-    return native("rms_norm", *rows, viewed(gamma, width)), tuple(x.shape), (*leading, *[1] * gamma.dim())
+    new_rstd = allocator(torch.float32, *leading, *[1] * gamma.dim())
+    return native("rms_norm", *rows, viewed(gamma, width)), allocator(x.dtype, *x.shape), new_rstd

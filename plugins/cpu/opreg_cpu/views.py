@@ -14,6 +14,7 @@ from opreg_cpu.library import load
 
 Plan: TypeAlias = Callable[..., Any] | None
 Native: TypeAlias = Callable[..., bool]
+Allocator: TypeAlias = Callable[[], Tensor]
 
 # In the order of the enumeration in views.h.
 _TYPES = (torch.float32, torch.bfloat16, torch.float16, torch.int32, torch.int64)
@@ -33,12 +34,28 @@ def native(name: str, *tensors: Tensor | None) -> Native | None:
     return partial(getattr(load(), name), (ctypes.c_int64 * len(numbers))(*numbers))
 
 
+def allocator(dtype: torch.dtype, *shape: int) -> Allocator:
+    """Makes new results. This form has torch parse the fewest arguments, and ignores the default device."""
+    return partial(torch.empty(0, dtype=dtype, device="cpu").new_empty, *shape)
+
+
 def viewed(tensor: Tensor, *shape: int) -> Tensor | None:
     """The tensor in another shape, if its strides allow that."""
     try:
         return tensor.view(shape)
     except RuntimeError:
         return None
+
+
+def plain(matrix: Tensor) -> Tensor:
+    """The matrix with exactly the strides of a new tensor, or of its transpose.
+
+    oneDNN misreads some others, which `contiguous()` keeps where a size is 1.
+    """
+    rows, columns = matrix.shape
+    if matrix.stride() == (columns, 1) or (rows > 1 and matrix.stride() == (1, rows)):
+        return matrix
+    return matrix.new_empty(rows, columns).copy_(matrix)
 
 
 def writable(tensor: Tensor | None) -> Tensor | None:
@@ -51,10 +68,10 @@ def writable(tensor: Tensor | None) -> Tensor | None:
     return tensor
 
 
-def sets_any(arguments: Mapping[str, Any], *idle: str) -> bool:
-    """Whether a call uses one of these optional arguments, other than the idle ones. A dtype's code may be 0."""
+def sets_any(arguments: Mapping[str, Any], *known: str) -> bool:
+    """Whether a call uses one of these optional arguments, other than the known ones. A dtype's code may be 0."""
     return any(
         isinstance(value, Tensor) or (value is not None if name.endswith("_dtype") else value)
         for name, value in arguments.items()
-        if name not in idle
+        if name not in known
     )

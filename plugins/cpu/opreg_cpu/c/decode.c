@@ -23,6 +23,10 @@ typedef struct {
     const char *keys[TILE], *values[TILE];
 } Rows;
 
+typedef struct {
+    int8_t tokens[TILE], shifts[TILE];
+} Prefetch;
+
 // Lane i of each belongs to query head i % GROUP. `sum` is spread over that head's lanes.
 typedef struct {
     vec peak, sum;
@@ -37,6 +41,19 @@ static void locate(const Decode *job, int64_t sequence, int64_t first, Rows *row
         rows->keys[t] = at(&job->keys, block, slot);
         rows->values[t] = at(&job->values, block, slot);
         if (token++ < last && ++slot == slots) slot = 0, page++;
+    }
+}
+
+// Choose the TILE rows of the next tile that unit `u` prefetches: their tokens, and their heads' distance from its
+// own. Where a token's heads lie together, the units thus go through memory in two long streams, which it
+// serves faster than many short ones.
+static void plan_prefetch(const Decode *job, const int64_t *key_heads, int units, int u, Prefetch *plan) {
+    enum { STREAMS = 2, PER_STREAM = TILE / STREAMS };
+    bool together = job->keys.stride[2] < job->keys.stride[1];
+    for (int t = 0; t < TILE; t++) {
+        int step = u * PER_STREAM + t / STREAMS;
+        plan->tokens[t] = together ? t % STREAMS * PER_STREAM + step / units : t;
+        plan->shifts[t] = together ? key_heads[step % units] - key_heads[u] : 0;
     }
 }
 
@@ -92,14 +109,21 @@ static void decode_task(const void *shared, int64_t number) {
         key_heads[u] = (first + u) / job->units_per_head;
     }
 
-    Rows rows, ahead;
-    if (length) locate(job, sequence, 0, &ahead);
+    Prefetch plans[MOST_UNITS];
+    for (int u = 0; u < units; u++) plan_prefetch(job, key_heads, units, u, plans + u);
+
+    Rows rows, next, ahead;
+    if (length) locate(job, sequence, 0, &next);
     for (int64_t token = 0; token < length; token += TILE) {
         int tile = MIN(TILE, length - token);
-        rows = ahead;
-        locate(job, sequence, token + TILE, &ahead);
+        rows = next;
+        locate(job, sequence, token + TILE, &next);
         for (int64_t u = 0; u < units; u++) {
             float *total = totals + u * GROUP * total_pitch;
+            for (int t = 0; t < TILE; t++) {
+                ahead.keys[t] = next.keys[plans[u].tokens[t]] + plans[u].shifts[t] * job->keys.stride[2];
+                ahead.values[t] = next.values[plans[u].tokens[t]] + plans[u].shifts[t] * job->values.stride[2];
+            }
             dot_group(type, scores, queries + u * GROUP * query_pitch, rows.keys, ahead.keys, tile,
                       key_heads[u] * job->keys.stride[2], depth);
             weigh(softmax + u, scores, tile, total, total_pitch);

@@ -16,12 +16,24 @@ static void tile_rows(const char *data, int64_t stride, int64_t first, int64_t c
     for (int t = 0; t < wanted; t++) rows[t] = data + MIN(first + t, count - 1) * stride;
 }
 
-static __attribute__((noinline)) void dot_one(int type, float *products, const float *floats,
-                                              const char *const *rows, const char *const *ahead, int tile, int64_t depth) {
-    FOR_TYPE(type, for (int t = 0; t < tile; t += 4) {
-        vec four = dots(TYPE, 1, 4, floats, rows + t, ahead + t, 0, depth);
-        memcpy(products + t, &four, 4 * sizeof(float));
+// One row, for a matrix whose columns are dense. Memory serves several long streams faster than one.
+static void row_task(const void *shared, int64_t number) {
+    enum { STREAMS = MIN(8, LANES), BYTES_AHEAD = 512 };
+    const Thin *job = shared;
+    const View *b = &job->b;
+    int64_t start = number * job->columns_per_task, width = MIN(job->columns_per_task, b->size[1] - start);
+    int64_t length = ceil_div(width, STREAMS);
+    _Alignas(64) float products[SCRATCH];
+    FOR_TYPE(b->type, for (int64_t i = 0; i < length; i++) {
+        const char *columns[STREAMS], *ahead[STREAMS];
+        UNROLLED for (int j = 0; j < STREAMS; j++) {
+            columns[j] = at(b, 0, start + MIN(j * length + i, width - 1));
+            ahead[j] = columns[j] + BYTES_AHEAD;
+        }
+        vec found = dots(TYPE, 1, STREAMS, job->a, columns, ahead, 0, b->size[0]);
+        UNROLLED for (int j = 0; j < STREAMS; j++) products[j * length + i] = found[j];
     })
+    narrow(job->out.type, at(&job->out, 0, start), width, 1, products);
 }
 
 // For a matrix whose columns are dense, as a linear layer's weight is.
@@ -35,11 +47,6 @@ static void dots_task(const void *shared, int64_t number) {
     for (int64_t first = start; first < stop; first += TILE) {
         int tile = MIN(TILE, stop - first);
         tile_rows(b->data, b->stride[1], first, b->size[1], 2 * TILE, columns);
-        if (count == 1) {
-            dot_one(b->type, row, job->a, columns, columns + 4, tile, depth);
-            narrow(out->type, at(out, 0, first), tile, 1, row);
-            continue;
-        }
         for (int64_t i = 0; i < count; i++) {
             if (i % GROUP == 0) dot_group(b->type, products, job->a + i * pitch, columns, columns + TILE, tile, 0, depth);
             for (int t = 0; t < TILE; t++) row[t] = products[t * GROUP + i % GROUP];
@@ -93,9 +100,9 @@ bool thin_matmul(const Layout *layouts, int threads, char *left, char *right, ch
 
     threads = team(threads, padded * depth * columns);
     int64_t step = RUN * LANES, widest = SCRATCH / padded / step * step;
-    int64_t tasks = by_dots ? (threads > 1 ? 4 * threads : 1) : round_up(ceil_div(columns, widest), threads);
+    int64_t tasks = round_up(ceil_div(columns, widest), threads);
     Thin job = {b, out, wide, round_up(ceil_div(columns, tasks), by_dots ? TILE : step)};
-    run(by_dots ? dots_task : sums_task, &job, ceil_div(columns, job.columns_per_task), threads);
+    run(!by_dots ? sums_task : count == 1 ? row_task : dots_task, &job, ceil_div(columns, job.columns_per_task), threads);
     free(wide);
     return true;
 }
