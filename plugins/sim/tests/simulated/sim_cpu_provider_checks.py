@@ -9,21 +9,18 @@ from opreg_sim import LimitError
 pytest.importorskip("opreg_cpu")
 
 
-def rotate(device, dtype=torch.float16, view=torch.Tensor.detach):
-    torch.manual_seed(0)
-    query, key, angles = (torch.randn(3, 16).to(device, dtype) for _ in range(3))
-    torch_npu._npu_rotary_embedding(torch.arange(3).to(device), query, key, 16, view(angles), True)
-    return query.cpu()
+def store(key):
+    cache, slots = key.new_zeros(1, 16, 1, 32), torch.tensor([3], dtype=torch.int32).npu()
+    torch_npu._npu_reshape_and_cache_siso(key, cache, slots)
+    return cache[0, 3].cpu()
 
 
 def test_the_native_kernel_runs(monkeypatch):
-    from opreg_atb.rotary import kernels
-
-    monkeypatch.setattr(kernels, "rotate_halves_", None)
-    assert torch.equal(rotate("npu"), rotate("cpu"))
-    assert torch.equal(rotate("npu", view=torch._neg_view), -rotate("cpu"))
+    monkeypatch.setattr("opreg_atb.cache.store.Slots", None)
+    key = torch.ones(1, 1, 32, dtype=torch.float16).npu()
+    assert store(key).eq(1).all() and store(torch._neg_view(key)).eq(-1).all()
 
 
 def test_the_chips_limits_come_first():
     with pytest.raises(LimitError, match="float16"):
-        rotate("npu", torch.float32)
+        store(torch.ones(1, 1, 32).npu())
