@@ -95,6 +95,10 @@ class AboveDevice:
                 kernel = bound.any_device_kernel
             if kernel is not None and _torch.is_plain_cpu(keys) and not bound.vendor_serves("CPU"):
                 onwards = _unless_taken(self._name, kernel, onwards)
+            if not (_torch.CAN_WRAP_KERNELS or _torch.is_eager(keys)):
+                # No other kernel sees a subclass there.
+                count = self._count_subclass_writes
+                return lambda *args, **kwargs: count(self._run(onwards, args, kwargs), args, kwargs)
             return lambda *args, **kwargs: self._run(onwards, args, kwargs)
         if not _torch.CAN_WRAP_KERNELS:
             # No other kernel sees a trace there.
@@ -145,8 +149,12 @@ class AboveDevice:
             result = onwards(*args, **kwargs)
         else:
             result = self._run(onwards, args, kwargs)
+        return self._count_subclass_writes(result, args, kwargs)
+
+    def _count_subclass_writes(self, result: Any, args: Args, kwargs: Kwargs) -> Any:
+        """The device's kernel counts its writes on the tensors inside a subclass, not on the subclass."""
+        entry = self._bound.entry
         if entry.written:
-            # The device's kernel counts its writes on the tensors inside a subclass, not on the subclass.
             written = tensors_in(*map(entry.schema.by_name(args, kwargs).get, entry.written))
             _torch.increment_versions(list(filter(_torch.is_wrapper_subclass, written)))
         return result
