@@ -65,6 +65,9 @@ def _can_fuse(tensors: list[Tensor], dropout: float, causal: bool, options: dict
     query, key, value, *masks = tensors
     if key.dtype != query.dtype or value.dtype != query.dtype or not query.numel() or not value.numel():
         return False
+    # The kernel takes four dimensions only, though torch 2.14 chooses it for three, after adding one.
+    if any(tensor.dim() != 4 for tensor in (query, key, value)):
+        return False
     if any(causal or mask.requires_grad or mask.dtype not in (torch.bool, query.dtype) for mask in masks):
         return False
     with _torch.no_torch_function(), _torch.below_callers_modes():
