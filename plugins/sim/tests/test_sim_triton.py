@@ -1,16 +1,19 @@
 """Triton under the simulator. The kernels in `with_triton/` need the extra; the refusals do not."""
 
 import textwrap
+from importlib.metadata import version
 from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
 from sim_support import needs_device, simulate
 
-from opreg_sim.triton_adapter import RELEASE
 from support.processes import run_python
 
-pytestmark = needs_device
+if needs_device.args[0]:
+    pytest.skip(needs_device.kwargs["reason"], allow_module_level=True)
+
+from opreg_sim.triton_adapter import RELEASE
 
 LAUNCH = """
     import os, sys, triton, torch
@@ -57,5 +60,7 @@ def test_without_triton_the_import_says_what_to_install():
 
 @pytest.mark.skipif(not (find_spec("triton") and find_spec("ml_dtypes")), reason="needs opreg-sim[triton]")
 def test_kernels():
+    if version("triton").partition("+")[0] != RELEASE:
+        pytest.skip(f"the simulator knows triton {RELEASE} only; this is {version('triton')}")
     files = sorted(Path(__file__).with_name("with_triton").glob("*_checks.py"))
     simulate("-m", "pytest", "-q", "--tb=short", "-p", "no:cacheprovider", *files)

@@ -19,7 +19,8 @@ def test_every_op_reaches_the_device_under_a_name_that_its_rows_cover():
     rows = table.rows_by_op()
     # It arrives as the op that it calls, which has the same rows.
     assert [row[1:] for row in rows["index_put"]] == [row[1:] for row in rows["_index_put_impl_"]]
-    assert set(rows) - covered["910B"] - covered["310P"] == {"index_put"}
+    removed = {"cholesky"} if torch.__version__ >= (2, 14) else set()
+    assert set(rows) - covered["910B"] - covered["310P"] == {"index_put"} | removed
 
 
 @pytest.mark.parametrize(

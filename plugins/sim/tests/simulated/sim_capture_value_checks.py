@@ -29,7 +29,11 @@ def captured(function, *args, **options):
         (lambda x, ids: x.t().gather(0, ids[None]), HUGE),
         (lambda x, ids: x.clone().index_put_((ids,), x[:2]), HUGE),
         (lambda x, ids: x[0, :2].clone().index_put_((ids > 0,), x[1, :2]), 0),
-        (lambda x, ids: ids.float().diag().cholesky(), -1),
+        pytest.param(
+            lambda x, ids: ids.float().diag().cholesky(),
+            -1,
+            marks=pytest.mark.skipif(torch.__version__ >= (2, 14), reason="torch 2.14 has no cholesky"),
+        ),
         (lambda x, ids: ids.float().diag().inverse(), 0),
         (lambda x, ids: F.cross_entropy(x[:2], ids), HUGE),
         (lambda x, ids: F.embedding_bag(ids[None], x), HUGE),
