@@ -23,6 +23,10 @@ kernel = cache(services.kernel_function)
 class Draw(random.Random):
     """`large` calls have enough work for several threads. `buffers` holds all the memory behind the tensors."""
 
+    def __new__(cls, seed, large=False):
+        # Python 3.10's takes the seed alone.
+        return super().__new__(cls, seed)
+
     def __init__(self, seed, large=False):
         super().__init__(seed)
         self.large, self.buffers = large, []

@@ -85,7 +85,10 @@ def test_a_result_for_each_group_compiles(groups):
     def run(x):
         return npu.npu_grouped_matmul([x], weights, group_list=groups, group_type=0)
 
-    for results in (run(x), torch.compile(run, backend="aot_eager", fullgraph=True)(x)):
+    # Newer releases of torch imply this by `fullgraph`.
+    with torch._dynamo.config.patch(capture_dynamic_output_shape_ops=True):
+        compiled = torch.compile(run, backend="aot_eager", fullgraph=True)(x)
+    for results in (run(x), compiled):
         for got, rows, weight in zip(results, (x[:2], x[:0], x[2:5]), weights, strict=True):
             assert_rounded(got, rows.double() @ weight.double(), FLOAT)
 

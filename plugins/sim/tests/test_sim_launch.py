@@ -245,6 +245,7 @@ def test_npu_smi_comes_on_request_and_answers_one_command():
     assert "opreg_sim" not in simulate("sh", "-c", "command -v npu-smi", check=False).stdout
 
 
+@needs_device
 def test_without_opreg_npu():
     code = """
 import importlib.metadata, pytest
