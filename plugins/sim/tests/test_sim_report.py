@@ -5,11 +5,13 @@ import re
 import signal
 import subprocess
 import sys
+import threading
 from pathlib import Path
 
 import pytest
 from sim_support import needs_device, simulate
 
+from opreg_sim.report.callers import program_line
 from support.processes import environment
 
 PROGRAM = """
@@ -34,7 +36,7 @@ child.join()
 """
 
 TESTS = """
-import pytest, torch
+import pytest, torch, torch_npu
 
 @pytest.mark.parametrize("label", ["[bold]a (b)", "c"])
 def test_rank(label):
@@ -47,6 +49,15 @@ def test_capture():
         y = x + 1
     graph.replay()
     assert y.tolist() == [2, 2]
+
+def test_fatal():
+    with pytest.raises(RuntimeError, match="same device"):
+        torch.ones(2).npu() + torch.ones(2)
+    with pytest.raises(RuntimeError, match="capture_begin"):
+        torch.npu.NPUGraph().capture_end()
+
+def test_compiled():
+    torch.compile(torch.sin, backend="aot_eager")(torch.ones(2).npu())
 
 def test_fine():
     assert torch.ones(2).npu().sum() == 2
@@ -87,13 +98,16 @@ def test_a_finding_names_its_tests(tmp_path):
     result = simulate("--report", "-m", "pytest", "-q", "-p", "no:cacheprovider", cwd=tmp_path, check=False)
     run, _, report = result.stdout.partition("Report for Ascend910B4")
     assert result.returncode == 1
-    assert "4 passed" in run
+    assert "6 passed" in run
     assert report.split("\n")[3].split()[:3] == ["refused", "2", f"test_user.py:{line_of(TESTS, '* 9')}"]
     assert "In test_user.py::test_rank[[bold]a (b)]\n" in report
     assert "In test_user.py::test_rank[c]\n" in report
     assert report.count("In test_user.py::test_capture\n") == 4
     assert "test_fine" not in report
-    assert report.endswith("Ascend910B4 would refuse 6 calls.\n")
+    assert "not simulated" not in report
+    assert report.count("In test_user.py::test_fatal\n") == 2
+    assert re.search(rf"not judged +1 +test_user.py:{line_of(TESTS, 'aot_eager')} +torch.compile", report)
+    assert report.endswith("would refuse 8 calls. torch's own ops in compiled code are unchecked.\n")
 
 
 @needs_device
@@ -108,6 +122,15 @@ def test_the_readme_shows_what_is_printed(tmp_path):
     shown = [line for line in "".join(transcripts).splitlines() if not line.startswith(("$", "...", "Peak"))]
     assert len(shown) > 5
     assert [line for line in shown if line not in printed] == []
+
+
+def test_a_workers_start_up_line_is_not_the_users():
+    library = {"__name__": "library", "program_line": program_line}
+    exec(compile("def work(): return program_line()", "/site-packages/library.py", "exec"), library)
+    exec("def start(): global found; found = work()", library)
+    (worker := threading.Thread(target=library["start"])).start()
+    worker.join()
+    assert library["found"] == ("/site-packages/library.py", 1, None)
 
 
 @pytest.mark.parametrize("status", [0, 3])

@@ -11,6 +11,7 @@ import torch
 from opreg_sim import _torch, native_guard
 from opreg_sim.device import kernels, randomness, storages
 from opreg_sim.errors import NotSimulatedError, SimulatorError, not_simulated
+from opreg_sim.rules.scope import note_compiled_graph
 from opreg_sim.state import AUTOLOAD
 
 _FREE_SLOT = "privateuseone"
@@ -35,6 +36,7 @@ def install(module: ModuleType) -> None:
     kernels.register()
     _torch.serve_random_replays("npu", randomness.run_and_save_state, randomness.run_with_state)
     _torch.refuse_inductor("npu", _refuse_inductor)
+    _torch.watch_compilation(note_compiled_graph)
 
 
 def _refuse_inductor() -> NoReturn:

@@ -12,8 +12,8 @@ from torch.library import Library, fallthrough_kernel
 
 from opreg_sim import _torch
 from opreg_sim.device.indices import is_on_npu
-from opreg_sim.errors import SimulatorError
 from opreg_sim.rules.scope import run_unjudged
+from opreg_sim.rules.verdicts import forbid
 
 _LOWER = """
     addbmm addmm addmv addr baddbmm bmm conv1d conv2d conv3d conv_transpose1d conv_transpose2d.input
@@ -50,9 +50,10 @@ def register(everything: Library, aten: Library) -> None:
 
 
 def _refuse_cross_entropy(*args: object, **kwargs: object) -> NoReturn:
-    raise SimulatorError(
-        "binary_cross_entropy and BCELoss are unsafe to autocast, so the npu refuses them. "
-        "Use binary_cross_entropy_with_logits or BCEWithLogitsLoss, or call them outside autocast."
+    forbid(
+        "aten::binary_cross_entropy",
+        "binary_cross_entropy and BCELoss are unsafe to autocast.",
+        cure="Use binary_cross_entropy_with_logits or BCEWithLogitsLoss, or call them outside autocast.",
     )
 
 

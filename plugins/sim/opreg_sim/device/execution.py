@@ -15,9 +15,10 @@ from opreg_sim import _torch, state
 from opreg_sim.device import indices
 from opreg_sim.device.memory import CPU, device_storage, device_view, follow_host, host_view, usages
 from opreg_sim.device.plans import Plan
-from opreg_sim.errors import NotSimulatedError, SimulatorError, not_simulated
+from opreg_sim.errors import NotSimulatedError, not_simulated
 from opreg_sim.rules.aten import Judge, judge_for
 from opreg_sim.rules.memory import REQUESTS, refused_by_host
+from opreg_sim.rules.verdicts import forbid
 
 # Asking `isinstance(value, Tensor)` of these is slow, since it goes through a metaclass.
 _AS_THEY_ARE = frozenset({type(None), bool, int, float, str, torch.dtype, torch.layout, torch.memory_format})
@@ -80,9 +81,10 @@ class Call:
                 self.kwargs[name] = self._lower(name, value)
         if self.stray is not None:
             name, elsewhere = self.stray
-            raise SimulatorError(
+            forbid(
+                plan.name,
                 "Expected all tensors to be on the same device, but found at least two devices, "
-                f"{self.source or self.target} and {elsewhere}! (argument {name!r} of {plan.name} is on {elsewhere})"
+                f"{self.source or self.target} and {elsewhere}! (argument {name!r} of {plan.name} is on {elsewhere})",
             )
         if plan.draws:
             self.plan = replace(plan, compute=partial(indices.run_on, self.target.index, plan.compute))

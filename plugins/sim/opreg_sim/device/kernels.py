@@ -14,7 +14,8 @@ from opreg_sim.device import autocast, batch_norm, composites, pinning, whole
 from opreg_sim.device.execution import execute
 from opreg_sim.device.memory import CPU, device_storage, follow_host, host_storage
 from opreg_sim.device.plans import Plan, plan_for
-from opreg_sim.errors import NotSimulatedError, SimulatorError, not_simulated
+from opreg_sim.errors import NotSimulatedError, not_simulated
+from opreg_sim.rules.verdicts import forbid
 
 # Their CPU kernels look at geometry only, so they can take the device's tensors as they are.
 _GEOMETRIC = (
@@ -112,8 +113,9 @@ def _to_copy(tensor: Tensor, **options: Any) -> Any:
 def _set_storage(tensor: Tensor, source: Any, *geometry: Any) -> Tensor:
     storage: UntypedStorage = source.untyped()
     if tensor.device != storage.device:
-        raise SimulatorError(
-            f"Attempted to set the storage of a tensor on {tensor.device} to a storage on {storage.device}."
+        forbid(
+            "aten::set_",
+            f"Attempted to set the storage of a tensor on {tensor.device} to a storage on {storage.device}.",
         )
     with _torch.no_torch_function(), _torch.below_callers_modes():
         # The host checks the geometry, and grows the storage if it must.

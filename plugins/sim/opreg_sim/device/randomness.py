@@ -6,6 +6,7 @@ import struct
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -14,7 +15,7 @@ from torch import Tensor
 
 from opreg_core import ArgumentError
 from opreg_sim import _torch
-from opreg_sim.device import indices
+from opreg_sim.device import capturing, indices
 
 Function = Callable[..., Any]
 
@@ -23,7 +24,43 @@ _STEP = 4
 # Odd, so that the offsets of one seed differ in the low 32 bits, which are all that the CPU's generator reads.
 _SPREAD = 0x9E3779B97F4A7C15
 
+# A state that is taken in a capture has no offset yet. In its place it has this bit, and the number of a `_Mark`.
+_MARKED = 1 << 63
+
 _lock = threading.RLock()
+_marks: list[_Mark] = []
+
+
+@dataclass
+class _Mark:
+    """A step of a graph that notes a generator's state, as a checkpoint does before its forward."""
+
+    generator: DeviceGenerator
+    seed: int
+    offset: int
+
+    def run(self) -> None:
+        self.seed, self.offset = self.generator.initial_seed(), self.generator._offset
+
+
+@dataclass
+class _Return:
+    """A step of a graph that takes a generator back to a noted state."""
+
+    generator: DeviceGenerator
+    mark: _Mark
+
+    def run(self) -> None:
+        self.generator._move_to(self.mark.offset)
+        torch.Generator.manual_seed(self.generator, self.mark.seed)
+
+
+def _record(step: _Mark | _Return) -> bool:
+    """Whether a capture has taken the step. It is no work of a stream, so no stream need wait for it."""
+    if capturing.active is None or not capturing.is_captured():
+        return False
+    capturing.active.steps.append(step)
+    return True
 
 
 class DeviceGenerator(torch.Generator):
@@ -53,8 +90,13 @@ class DeviceGenerator(torch.Generator):
         self._offset = offset
 
     def get_state(self) -> Tensor:
+        seed, offset = self.initial_seed(), self._offset
+        with _lock:
+            if _record(mark := _Mark(self, seed, offset)):
+                offset = _MARKED + len(_marks)
+                _marks.append(mark)
         with _torch.no_torch_function(), _torch.outside_traces():
-            state = _STATE.pack(self.initial_seed(), self._offset)
+            state = _STATE.pack(seed, offset)
             return torch.tensor(list(state), dtype=torch.uint8, device="cpu")
 
     def set_state(self, new_state: Tensor) -> DeviceGenerator:
@@ -67,8 +109,10 @@ class DeviceGenerator(torch.Generator):
                 host = torch.Generator().set_state(new_state)
                 seed = host.initial_seed()
                 offset = _STEP * int(torch.randint(2**31, (), generator=host, device="cpu"))
-        self._move_to(offset)
-        super().manual_seed(seed)
+        is_marked = 0 <= offset - _MARKED < len(_marks)
+        step = _Return(self, _marks[offset - _MARKED] if is_marked else _Mark(self, seed, offset))
+        step.run()
+        _record(step)
         return self
 
     def for_one_op(self) -> torch.Generator:

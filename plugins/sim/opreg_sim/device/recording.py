@@ -18,7 +18,7 @@ from opreg_sim.device.indices import is_on_npu
 from opreg_sim.device.memory import host_view
 from opreg_sim.device.plans import Plan
 from opreg_sim.device.rehearsal import rehearse
-from opreg_sim.errors import CaptureError
+from opreg_sim.errors import CaptureError, not_simulated
 
 # These only allocate, so they give the device nothing to do.
 _NO_TASKS = (
@@ -55,7 +55,8 @@ class Task:
     def _require_same(self, what: str, fresh: object, captured: object) -> None:
         if fresh != captured:
             raise CaptureError(
-                f"A result of {self.plan.name} has the {what} {fresh} in this replay, but the graph was "
+                f"{not_simulated(f'A replay that changes the {what} of a result of {self.plan.name}')}. "
+                f"It has the {what} {fresh} in this replay, but the graph was "
                 f"captured with {captured}. A graph cannot follow that, so move the call out of it."
             )
 

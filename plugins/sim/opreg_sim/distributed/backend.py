@@ -11,8 +11,8 @@ from typing import Any
 import torch
 
 from opreg_sim.distributed import _torch
-from opreg_sim.errors import SimulatorError
 from opreg_sim.method_tables import keep_for_ever
+from opreg_sim.rules.verdicts import forbid
 
 _TIMEOUT = timedelta(minutes=30)
 
@@ -51,7 +51,11 @@ class ProcessGroupHCCL(_torch.Gloo):  # type: ignore[misc]
 def host_group_of(group: Any) -> Any:
     backend = _torch.npu_backend(group)
     if not isinstance(backend, ProcessGroupHCCL):
-        raise SimulatorError(f"The backend {backend.name()!r} takes no npu tensors. Use the backend 'hccl'.")
+        forbid(
+            "torch.distributed",
+            f"The backend {backend.name()!r} takes no npu tensors.",
+            cure="Use the backend 'hccl'.",
+        )
     return backend.host_group
 
 

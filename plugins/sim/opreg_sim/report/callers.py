@@ -9,14 +9,14 @@ import threading
 from collections.abc import Iterator
 from types import FrameType
 
-_MACHINERY = re.compile(r"opreg(_|\.|$)|torch(\.|$)")
+_MACHINERY = re.compile(r"opreg(_|\.|$)|(torch|_pytest)(\.|$)")
 _PYTHON = sysconfig.get_path("stdlib")
 _INSTALLED = re.compile(r".*[/\\](?:site|dist)-packages[/\\]")
 _SCRIPTS = sysconfig.get_path("scripts")
 
 
 def is_machinery(frame: FrameType) -> bool:
-    """Whether it runs code of opreg, torch or Python itself, or code that they have generated."""
+    """Whether it runs code of opreg, torch, pytest or Python itself, or code that they have generated."""
     file = frame.f_code.co_filename
     if _MACHINERY.match(frame.f_globals.get("__name__", "opreg")) or file.startswith(
         ("<frozen", "<eval_with")
@@ -47,7 +47,8 @@ def program_line() -> tuple[str | None, int | None, str | None]:
 
 
 def _is_installed(file: str) -> bool:
-    return file.startswith(_SCRIPTS) or bool(_INSTALLED.match(file))
+    # multiprocessing and pytest-xdist start their workers with a line of code that is not the user's.
+    return file.startswith((_SCRIPTS, "<string>")) or bool(_INSTALLED.match(file))
 
 
 def _outwards(frame: FrameType | None) -> Iterator[FrameType]:

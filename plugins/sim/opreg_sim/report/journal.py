@@ -16,7 +16,7 @@ from typing import Any, Literal, TypeAlias
 
 from opreg_sim.report.callers import program_line
 
-Kind: TypeAlias = Literal["refusal", "warning", "fallback", "unsimulated"]
+Kind: TypeAlias = Literal["refusal", "warning", "fallback", "unsimulated", "unjudged"]
 
 FOLDER_VARIABLE = "OPREG_SIM_REPORT"
 _WIDTH = 20

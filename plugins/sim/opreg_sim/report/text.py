@@ -13,6 +13,7 @@ _LABELS = {
     "warning": ("warning", NOTICE),
     "fallback": ("CPU fallback", NOTICE),
     "unsimulated": ("not simulated", NOTICE),
+    "unjudged": ("not judged", NOTICE),
 }
 _TESTS_SHOWN = 3
 
@@ -57,6 +58,8 @@ def _verdict(report: Report) -> list[Span]:
         doubts.append(f" The program ended with status {report.status}; what it did not reach is unchecked.")
     if not report.limits:
         doubts.append(" The program switched the limits off; what it ran without them is unchecked.")
+    if any(one.kind == "unjudged" for one in report.findings):
+        doubts.append(" torch's own ops in compiled code are unchecked.")
     if refusals:
         return [(f"{_chips(report)} would refuse {_counted(refusals, 'call')}.", BAD), *doubts]
     if not report.memory:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 import re
-from contextlib import suppress
 from typing import Any, NoReturn
 
 from opreg_sim import state
@@ -15,9 +14,9 @@ from opreg_sim.device.recording import COPIES
 from opreg_sim.device.rehearsal import has_mask
 from opreg_sim.errors import CaptureError
 from opreg_sim.report import journal
+from opreg_sim.rules import verdicts
 from opreg_sim.rules.fallbacks import falls_back
 from opreg_sim.rules.legacy import runs_legacy_kernel
-from opreg_sim.rules.verdicts import doubt, refuse
 
 BEGIN = "NPUGraph.capture_begin"
 STREAM_IS_CAPTURED, EVENT_IS_CAPTURED, STREAM_IS_UNJOINED = "107027", "107028", "107025"
@@ -36,17 +35,11 @@ _HOW_TO_KEEP = {
 def object_to(subject: str, problem: str, *, quote: str = "", cure: str = "") -> None:
     """For what the simulator could do, and does with limits off."""
     if state.settings().limits:
-        refuse(subject, problem, quote=quote, cure=cure, error=CaptureError)
+        verdicts.refuse(subject, problem, quote=quote, cure=cure, error=CaptureError)
 
 
-def forbid(subject: str, problem: str, *, quote: str, cure: str) -> NoReturn:
-    """For what the simulator cannot do either. A report lists it, but nothing lets it pass."""
-    with suppress(CaptureError):
-        object_to(subject, problem, quote=quote, cure=cure)
-    raise CaptureError(
-        f"{state.current_chip()} would refuse this call of {subject}. {problem} "
-        f'The vendor\'s message has "{quote}". {cure}'
-    )
+def forbid(subject: str, problem: str, *, quote: str = "", cure: str = "") -> NoReturn:
+    verdicts.forbid(subject, problem, quote=quote, cure=cure, error=CaptureError)
 
 
 def leave_out(subject: str, problem: str, *, quote: str, cure: str) -> None:
@@ -127,10 +120,12 @@ def _check_kernel(call: Call, capture: Capture) -> None:
         refuse_legacy_kernel(name, cure)
     elif falls_back(call):
         problem = "It runs on the CPU, which takes blocking copies, while a graph is being captured."
-        doubt(name, problem, quote=_blocking_code(capture), cure=OUTSIDE)
+        verdicts.doubt(name, problem, quote=_blocking_code(capture), cure=OUTSIDE)
     elif name.startswith(("aten::normal.float_Tensor", "aten::normal.Tensor_Tensor")):
         problem = "It reads the tensor std back to check it, while a graph is being captured."
-        doubt(name, problem, quote=STREAM_IS_CAPTURED, cure="Write it as mean + std * torch.randn_like(std).")
+        verdicts.doubt(
+            name, problem, quote=STREAM_IS_CAPTURED, cure="Write it as mean + std * torch.randn_like(std)."
+        )
 
 
 def _subject(name: str) -> str:

@@ -29,7 +29,10 @@ def wrong_layout(examined: Examined) -> Iterator[Finding]:
     asked = examined.arguments.get("memory_format")
     if asked not in CHANNELS_LAST or examined.name not in _LAYOUT_ERRORS:
         return
-    # torch's composites ask for the layout that they find, and the CPU's kernels pass one on where the chip's don't.
+    # torch's composites and derivatives ask for the layout that they find, and the CPU's kernels pass one on
+    # where the chip's don't.
+    if scope.is_called_by_autograd():
+        return
     if examined.name == "aten::contiguous" and _has_channels_innermost(examined.arguments["self"]):
         return
     yield Finding(

@@ -15,6 +15,7 @@ from typing import Any
 import torch
 
 from opreg_sim import _torch
+from opreg_sim.report import journal
 
 # Whatever runs below these is a registered op's kernel or backward, a compiled graph, or printing.
 _ENCLOSING = ("opreg_core._internal.binding.", *_torch.OWN_WORK_MODULES)
@@ -56,6 +57,16 @@ def is_programs_own(requires_grad: bool) -> bool:
         end = _torch.next_node_number()
         _note_parts(end - 1, end)
     return False
+
+
+def note_compiled_graph() -> None:
+    """Such a graph holds the parts of whole ops and of portable kernels, which nothing tells from the rest."""
+    journal.note_finding(
+        "unjudged",
+        "torch.compile",
+        "The rules for torch's own ops do not look inside a compiled graph.",
+        cure="Run once more with TORCH_COMPILE_DISABLE=1.",
+    )
 
 
 def is_called_by_autograd() -> bool:

@@ -1,11 +1,12 @@
-"""The three things that a rule can say of a call, so that all rules speak alike."""
+"""The things that a rule can say of a call, so that all rules speak alike."""
 
 from __future__ import annotations
 
 import warnings
 from collections.abc import Callable
+from typing import NoReturn
 
-from opreg_sim.errors import ChipWarning, FallbackWarning, LimitError, LimitWarning
+from opreg_sim.errors import ChipWarning, FallbackWarning, LimitError, LimitWarning, SimulatorError
 from opreg_sim.report import journal
 from opreg_sim.report.callers import stack_level
 from opreg_sim.state import current_chip
@@ -28,8 +29,20 @@ def refuse(
     if journal.is_open:
         journal.note_finding("refusal", subject, problem, quote, cure)
         return
-    detail = _detail(problem, quote, cure)
-    raise error(f"{current_chip()} would refuse this call of {subject}. {detail} {_ANYWAY}")
+    raise error(f"{_refusal(subject, problem, quote, cure)} {_ANYWAY}")
+
+
+def forbid(
+    subject: str,
+    problem: str,
+    *,
+    quote: str = "",
+    cure: str = "",
+    error: Callable[[str], Exception] = SimulatorError,
+) -> NoReturn:
+    """Like `refuse`, for what the simulator cannot do either. A report lists it, but nothing lets it pass."""
+    journal.note_finding("refusal", subject, problem, quote, cure)
+    raise error(_refusal(subject, problem, quote, cure))
 
 
 def doubt(subject: str, problem: str, *, quote: str = "", cure: str = "", verb: str = "refuse") -> None:
@@ -46,6 +59,10 @@ def remark(subject: str, problem: str, *, quote: str = "", cure: str = "", falls
     journal.note_finding("fallback" if falls_back else "warning", subject, problem, quote, cure)
     message = f"{current_chip()} warns about this call of {subject}. {_detail(problem, quote, cure)}"
     _warn(message, FallbackWarning if falls_back else ChipWarning)
+
+
+def _refusal(subject: str, problem: str, quote: str, cure: str) -> str:
+    return f"{current_chip()} would refuse this call of {subject}. {_detail(problem, quote, cure)}"
 
 
 def _detail(problem: str, quote: str, cure: str) -> str:

@@ -11,7 +11,6 @@ from typing import Any
 from opreg_sim.device import capturing
 from opreg_sim.device.capturing import Capture, current_key
 from opreg_sim.device.recording import Task
-from opreg_sim.errors import CaptureError
 from opreg_sim.rules import capture as rules
 from opreg_sim.standins import capture
 from opreg_sim.standins.streams import Stream, StreamContext
@@ -35,7 +34,7 @@ _UPDATABLE = {
     **{f"npu::npu_fused_infer_attention_score{form}": () for form in ("", ".out", "_v2", "_v2.out")},
     **{name + form: ("actual_seq_qlen", "actual_seq_kvlen") for name in _TRAINING for form in ("", ".out")},
 }
-_END = "NPUGraph.capture_end"
+_END, _UPDATE = "NPUGraph.capture_end", "NPUGraph.update"
 
 _pools = count(1)
 
@@ -86,7 +85,7 @@ class NPUGraph:
     def capture_end(self) -> None:
         ended = self._capture
         if ended is None:
-            raise CaptureError("capture_end() needs a capture_begin() on the same NPUGraph.")
+            rules.forbid(_END, "It needs a capture_begin() on the same NPUGraph.")
         # Whatever follows, the process must be able to capture again.
         capture.stop(ended)
         if not self._has_failed and current_key() != ended.stream:
@@ -96,7 +95,9 @@ class NPUGraph:
         if self._has_failed:
             return
         if ended.group_start is not None:
-            raise CaptureError("The capture ended inside a task group. Call graph_task_group_end() first.")
+            rules.forbid(
+                _END, "The capture ended inside a task group.", cure="Call graph_task_group_end() first."
+            )
         if ended.has_loose_ends():
             problem = "A side stream joined the capture, and its last work was not waited for."
             cure = "Call wait_stream(side) on the capture's stream before the end."
@@ -120,11 +121,13 @@ class NPUGraph:
     def update(self, cpu_update_input: Sequence[Mapping[str, Any]]) -> None:
         """Give the attention tasks new lengths or keywords: one mapping for each task, or one for all."""
         if not self.auto_dispatch_capture:
-            raise CaptureError("update() needs a graph that was captured with auto_dispatch_capture=True.")
-        tasks = list(filter(_is_updatable, self._captured("NPUGraph.update")))
+            rules.forbid(_UPDATE, "It needs a graph that was captured with auto_dispatch_capture=True.")
+        tasks = list(filter(_is_updatable, self._captured(_UPDATE)))
         updates = list(cpu_update_input) * (len(tasks) if len(cpu_update_input) == 1 else 1)
         if len(updates) != len(tasks):
-            raise CaptureError(f"The graph has {len(tasks)} tasks to update, but got {len(updates)} inputs.")
+            rules.forbid(
+                _UPDATE, f"The graph has {len(tasks)} tasks to update, but got {len(updates)} inputs."
+            )
         # All are checked before any is changed.
         changed = [_updated(task, update) for task, update in zip(tasks, updates, strict=True)]
         for task, new in zip(tasks, changed, strict=True):
@@ -181,14 +184,16 @@ class graph:
 def graph_task_group_begin(stream: Stream) -> None:
     active = capturing.active
     if active is None or active.is_update or active.group_start is not None:
-        raise CaptureError("A task group must begin during a capture, and outside any other group.")
+        rules.forbid(
+            "graph_task_group_begin", "A task group must begin during a capture, and outside any other group."
+        )
     active.group_start = len(active.steps)
 
 
 def graph_task_group_end(stream: Stream) -> TaskGroup:
     active = capturing.active
     if active is None or active.group_start is None:
-        raise CaptureError("graph_task_group_end() needs a graph_task_group_begin().")
+        rules.forbid("graph_task_group_end", "It needs a graph_task_group_begin().")
     start, active.group_start = active.group_start, None
     group = TaskGroup(active.steps[start:])
     active.steps[start:] = [group]
@@ -198,7 +203,8 @@ def graph_task_group_end(stream: Stream) -> TaskGroup:
 def graph_task_update_begin(stream: Stream, handle: TaskGroup) -> None:
     global _updating
     if not isinstance(handle, TaskGroup):
-        raise CaptureError(f"handle must come from graph_task_group_end(), got {type(handle).__name__}.")
+        problem = f"Its handle must come from graph_task_group_end(), got {type(handle).__name__}."
+        rules.forbid("graph_task_update_begin", problem)
     _require_idle("graph_task_update_begin")
     _updating = handle, Capture(is_update=True)
     capture.start(_updating[1])
@@ -207,16 +213,17 @@ def graph_task_update_begin(stream: Stream, handle: TaskGroup) -> None:
 def graph_task_update_end(stream: Stream) -> None:
     global _updating
     if _updating is None:
-        raise CaptureError("graph_task_update_end() needs a graph_task_update_begin().")
+        rules.forbid("graph_task_update_end", "It needs a graph_task_update_begin().")
     (group, update), _updating = _updating, None
     if capturing.active is not update:
         # One of its calls has raised, so the group stays as it was.
         return
     capture.stop(update)
     if _op_names(update.steps) != _op_names(group.steps):
-        raise CaptureError(
+        rules.forbid(
+            "graph_task_update_end",
             f"An update must call the same ops as its task group, {_op_names(group.steps)}, "
-            f"but called {_op_names(update.steps)}."
+            f"but called {_op_names(update.steps)}.",
         )
     group.steps = update.steps
 

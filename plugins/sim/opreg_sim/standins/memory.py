@@ -2,12 +2,10 @@
 
 from __future__ import annotations
 
-import os
-import re
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any
 
+from opreg_sim import host_memory
 from opreg_sim.device import indices
 from opreg_sim.device.memory import capacity, usages
 from opreg_sim.standins.runtime import DeviceLike, require_device
@@ -34,7 +32,6 @@ __all__ = [
 ]
 
 _FIGURES = ("allocated_bytes", "active_bytes", "reserved_bytes")
-_MEMINFO = Path("/proc/meminfo")
 
 # For each device of so many, the least that the host has had for it, its own tensors included.
 _host_shares: dict[tuple[int, int], int] = {}
@@ -83,15 +80,10 @@ def mem_get_info(device: DeviceLike = None) -> tuple[int, int]:
     """Free and total bytes. Serving engines take all that is free, so the host must be able to give it."""
     index, total, held = require_device(device), capacity(), memory_allocated(device)
     cards = settings().devices or indices.count() or 1
-    share = held + _available_on_host() // cards
+    share = held + host_memory.available() // cards
     # Engines measure by differences. The host's figure wavers, and misses tensors that are not yet written.
     share = _host_shares[index, cards] = min(share, _host_shares.get((index, cards), share))
     return max(min(total, share) - held, 0), total
-
-
-def _available_on_host() -> int:
-    found = _MEMINFO.exists() and re.search(r"MemAvailable: *(\d+) kB", _MEMINFO.read_text())
-    return int(found[1]) * 1024 if found else os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
 
 
 def set_per_process_memory_fraction(fraction: float, device: DeviceLike = None) -> None:

@@ -54,7 +54,7 @@ def stand_in(
         if fetch is not None and attribute in further():
             return fetch(attribute)
         caller = sys._getframe(1)
-        # Python and torch probe modules for names that the real ones lack as well.
+        # Python, torch and pytest probe modules for names that the real ones lack as well.
         is_probe = attribute.startswith("__") or is_machinery(caller)
         absence = not_simulated(f"{name}.{attribute}", reported=not is_probe)
         message = f"{absence}.{places.advice(name, attribute)}"

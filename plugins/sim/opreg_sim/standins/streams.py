@@ -14,8 +14,8 @@ import torch
 from opreg_sim import _torch
 from opreg_sim.device import capturing, indices
 from opreg_sim.device.capturing import Capture, Progress, StreamKey
-from opreg_sim.errors import SimulatorError
 from opreg_sim.rules import capture as rules
+from opreg_sim.rules.verdicts import forbid
 from opreg_sim.standins import capture
 from opreg_sim.standins.runtime import DeviceLike, require_device
 
@@ -167,9 +167,9 @@ class Event(torch.Event):
         """Milliseconds between two records, by the host's clock."""
         _require_uncaptured("Event.elapsed_time", self, end_event)
         if not (_torch.is_timed(self) and _torch.is_timed(end_event)):
-            raise SimulatorError("Both events must be created with enable_timing=True to be timed.")
+            forbid("Event.elapsed_time", "Both events must be created with enable_timing=True to be timed.")
         if self not in _records or end_event not in _records:
-            raise SimulatorError("Both events must be recorded before they are timed.")
+            forbid("Event.elapsed_time", "Both events must be recorded before they are timed.")
         return (_records[end_event].time - _records[self].time) * 1e3
 
 

@@ -19,6 +19,7 @@ from torch import Tensor
 from opreg_core.import_hooks import Watch, is_installed, once_imported
 from opreg_sim import _torch
 from opreg_sim.errors import SimulatorError
+from opreg_sim.report import journal
 
 RELEASE = "3.7.1"
 CURE = "to run Triton kernels on the simulated npu, install the extra: pip install 'opreg-sim[triton]'"
@@ -67,6 +68,7 @@ def _refuse_launches(reason: str) -> None:
     def with_grid_off_the_npu(kernel: Any, grid: Any) -> Callable[..., Any]:
         def launch(*args: Any, **kwargs: Any) -> Any:
             if any(isinstance(leaf, Tensor) and leaf.is_npu for leaf in _torch.tree_leaves((args, kwargs))):  # type: ignore[attr-defined]
+                journal.note_finding("unsimulated", "A Triton launch", f"Cannot launch it: {reason}")
                 raise SimulatorError(f"Cannot launch a Triton kernel: {reason}")
             return with_grid(kernel, grid)(*args, **kwargs)
 

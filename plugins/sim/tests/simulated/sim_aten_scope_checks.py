@@ -70,6 +70,13 @@ def test_the_backward_of_the_programs_op_is_judged_beside_that_of_a_whole_op():
         F.scaled_dot_product_attention(y, y, y).sum().backward()
 
 
+def test_a_derivative_may_ask_for_the_layout_that_the_cpus_kernel_passed_on():
+    def pool_and_unpool(x):
+        return F.max_unpool2d(*F.max_pool2d(x.permute(0, 3, 1, 2), 2, return_indices=True), 2)
+
+    same_as_on_the_cpu(pool_and_unpool, torch.rand(2, 4, 4, 3))
+
+
 def test_a_checkpoint_casts_as_its_forward_did():
     x = torch.rand(4, 4).npu().requires_grad_()
     with pytest.warns(ChipWarning, match="double"):

@@ -4,6 +4,7 @@ import pytest
 import torch
 import torch_npu
 from torch import npu
+from torch.utils.checkpoint import checkpoint
 
 from opreg_sim import CaptureError, SimulatorError
 
@@ -180,3 +181,37 @@ def test_an_update_must_call_the_same_ops():
 def test_misuse_is_refused(misuse):
     with pytest.raises(CaptureError):
         misuse()
+
+
+@pytest.mark.parametrize("reentrant", [False, True])
+def test_a_captured_checkpoint_draws_its_forwards_numbers_again(reentrant):
+    x, graph = torch.ones(256).npu().requires_grad_(), torch.npu.NPUGraph()
+    with torch.npu.graph(graph):
+        y = checkpoint(lambda x: torch.dropout(x, 0.5, True) * x, x, use_reentrant=reentrant)
+        y.sum().backward()
+    masks = set()
+    for _ in range(3):
+        graph.replay()
+        assert x.grad.tolist() == (2 * y).tolist()
+        masks.add(tuple(y.tolist()))
+    assert len(masks) == 3
+
+
+def test_a_replay_saves_and_restores_random_states_as_the_eager_code_does():
+    def draw():
+        first = torch.rand(4, device="npu")
+        saved = torch.npu.get_rng_state().clone()
+        torch.npu.set_rng_state(earlier)
+        second = torch.rand(4, device="npu")
+        torch.npu.set_rng_state(saved)
+        return torch.stack([first, second, torch.rand(4, device="npu")])
+
+    earlier, graph = torch.npu.get_rng_state(), torch.npu.NPUGraph()
+    with torch.npu.graph(graph):
+        drawn = draw()
+    torch.manual_seed(5)
+    expected = [draw().tolist() for _ in range(2)]
+    torch.manual_seed(5)
+    for values in expected:
+        graph.replay()
+        assert drawn.tolist() == values

@@ -151,7 +151,7 @@ def test_the_allocators_variable(monkeypatch):
 def test_free_memory_is_the_cards_or_the_hosts_whichever_is_less(monkeypatch, held):
     assert npu.mem_get_info() == (8 * MIB, held + 8 * MIB)
     monkeypatch.setattr(figures, "_host_shares", {})
-    monkeypatch.setattr(figures, "_available_on_host", lambda: 4 * MIB)
+    monkeypatch.setattr(figures.host_memory, "available", lambda: 4 * MIB)
     assert npu.mem_get_info() == (4 * MIB, held + 8 * MIB)
     kept = empty(MIB)
     assert npu.mem_get_info()[0] == 4 * MIB - kept.nbytes - 512
