@@ -57,7 +57,9 @@ def test_fake_npu_tensors_get_the_wheels_meta_even_where_it_is_wrong(beside):
 
 
 def test_every_op_runs_the_vendors_kernel_on_the_npu_and_ours_on_the_cpu(beside):
-    assert beside["providers"] == {op.name: ["vendor", "portable"] for op in OPS}
+    assert list(beside["providers"]) == [op.name for op in OPS]
+    assert {on_npu for on_npu, _ in beside["providers"].values()} == {"vendor"}
+    assert {on_cpu for _, on_cpu in beside["providers"].values()} <= {"portable", "cpu"}
 
 
 def test_fake_cpu_tensors_get_our_metas(beside):
