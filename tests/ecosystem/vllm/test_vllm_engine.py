@@ -14,6 +14,8 @@ from vllm_launch import assert_ends_cleanly, generated, launched, members_of, wa
 
 in_both_modes = pytest.mark.parametrize("eager", [True, False], ids=["eager", "graphs"])
 
+# Logits reach 32, where float16 moves in steps of 0.03.
+CLEAR_LEAD = 0.1
 TEXT = (
     "A lighthouse stands on the rocks at the mouth of the harbour. Its keeper climbs the stairs each evening, "
     "trims the lamp and writes the weather in a book. Ships that pass in the night count the seconds between "
@@ -29,9 +31,14 @@ TEXT = (
 @pytest.fixture(scope="module")
 def smollm():
     ids = transformers.AutoTokenizer.from_pretrained(MODEL)(TEXT).input_ids
-    prompts = [ids[-length - place :][:length] for place, length in enumerate(models.PROMPT_LENGTHS, 1)]
+    prompts = [ids[start:][:length] for start, length in enumerate(models.PROMPT_LENGTHS, 1)]
     assert tuple(map(len, prompts)) == models.PROMPT_LENGTHS
-    return prompts, models.greedy_tokens(models.load(MODEL), prompts)
+    reference = models.load(MODEL)
+    answers = models.greedy_tokens(reference, prompts)
+    for prompt, answer in zip(prompts, answers, strict=True):
+        best, second = models.logits_along(reference, prompt, answer).topk(2).values.T
+        assert (best - second).min() > CLEAR_LEAD, "this prompt leads to a tie that float16 cannot settle"
+    return prompts, answers
 
 
 @pytest.fixture
