@@ -13,7 +13,8 @@ from pathlib import Path
 SOURCES = Path(__file__).with_name("c")
 CPU_INFO = Path("/proc/cpuinfo")
 
-_FLAGS = ["-O2", "-std=gnu11", "-ffp-contract=fast", "-fno-math-errno", "-shared", "-fPIC"]
+# These follow the flags in CC, where -ffast-math would break the kernels' exponential and their NaN tests.
+_FLAGS = ["-O2", "-std=gnu11", "-fno-fast-math", "-ffp-contract=fast", "-fno-math-errno", "-shared", "-fPIC"]
 _AVX2 = ["avx2", "fma", "f16c"]
 _AVX512 = [*_AVX2, "avx512f", "avx512bw", "avx512dq", "avx512vl"]
 _GET_A_COMPILER = "Install GCC or clang, or name one in CC."

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, get_num_threads
 
 from opreg_core.authoring.checks import FLOATS
-from opreg_cpu.views import Plan, allocator, native, sets_any, viewed, writable
+from opreg_cpu.views import Plan, address, allocator, native, sets_any, viewed, writable
 
 _CAUSAL_FROM_END, _CAUSAL_MASK = 3, (2048, 2048)
 # The fused op's arguments that its plan reads, and those that change nothing in a call that has one.
@@ -76,7 +76,7 @@ def _decoder(*tensors: Tensor | None, packs: bool) -> Any:
     function = native("decode", *tensors[:-1], writable(tensors[-1]))
     if function is None:
         return None
-    return lambda scale, *tensors: function(get_num_threads(), scale, packs, *map(Tensor.data_ptr, tensors))
+    return lambda scale, *tensors: function(get_num_threads(), scale, packs, *map(address, tensors))
 
 
 def fused_v2(query: Tensor, key: Tensor, value: Tensor, **options: Any) -> Plan:

@@ -15,7 +15,7 @@ from torch import Tensor, get_num_threads
 
 from opreg_cpu import _torch
 from opreg_cpu.matmul import operands
-from opreg_cpu.views import Plan, native, plain
+from opreg_cpu.views import Plan, address, native, plain
 
 # No sum of this many products overflows int32.
 _DEEPEST = 2**17 - 1
@@ -59,9 +59,7 @@ def quant_matmul(
             return NotImplemented
         exact = _torch.int_mm(*map(plain, operands(mat1, mat2, trans_a, trans_b))).contiguous()
         tensors = exact, _floats(scale), _floats(token_scale), mat1.new_empty(rows, columns, dtype=out_dtype)
-        return (
-            tensors[-1] if dequantise(get_num_threads(), *map(Tensor.data_ptr, tensors)) else NotImplemented
-        )
+        return tensors[-1] if dequantise(get_num_threads(), *map(address, tensors)) else NotImplemented
 
     return dequantise and run
 

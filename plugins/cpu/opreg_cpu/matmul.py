@@ -13,7 +13,7 @@ from opreg_core.authoring.checks import FLOATS
 from opreg_core.maths.groups import group_edges, row_groups
 from opreg_core.maths.matmul import widened_matmul
 from opreg_cpu import large
-from opreg_cpu.views import Native, Plan, allocator, native, sets_any
+from opreg_cpu.views import Native, Plan, address, allocator, native, sets_any
 
 _ROW_GROUPS, _ONE_RESULT, _ENDS, _COUNTS = 0, (2, 3), 0, 1
 
@@ -35,7 +35,7 @@ def matmul(
         out = new_out()
         return (
             out
-            if multiply(get_num_threads(), mat1.data_ptr(), mat2.data_ptr(), out.data_ptr())
+            if multiply(get_num_threads(), address(mat1), address(mat2), out.data_ptr())
             else NotImplemented
         )
 
@@ -87,7 +87,7 @@ def grouped_matmul(
             return NotImplemented
         (a,), (b,), threads = x, weight, get_num_threads()
         out = a.new_empty(count, columns)
-        left, right, result = a.data_ptr(), b.data_ptr(), out.data_ptr()
+        left, right, result = address(a), address(b), out.data_ptr()
         if not (left and right and len(edges) == len(b) + 1):
             return NotImplemented
         for expert, rows in row_groups(edges, out):

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, get_num_threads
 
 from opreg_core.maths.nz import fits_nz
-from opreg_cpu.views import Allocator, Native, Plan, allocator, native, viewed, writable
+from opreg_cpu.views import Allocator, Native, Plan, address, allocator, native, viewed, writable
 
 
 def rotary_embedding(
@@ -21,7 +21,7 @@ def rotary_embedding(
         return None
 
     def run(positions: Tensor, query: Tensor, key: Tensor, _size: int, angles: Tensor, _halves: bool) -> Any:
-        addresses = positions.data_ptr(), angles.data_ptr(), query.data_ptr(), key.data_ptr()
+        addresses = address(positions), address(angles), address(query), address(key)
         return None if rotate(get_num_threads(), by_halves, *addresses) else NotImplemented
 
     return run
@@ -48,8 +48,8 @@ def _store_both(key: Tensor, value: Tensor, key_cache: Tensor, value_cache: Tens
     def run(
         key: Tensor, value: Tensor, key_cache: Tensor, value_cache: Tensor, slots: Tensor, **_: Any
     ) -> Any:
-        pairs = key.data_ptr(), key_cache.data_ptr(), value.data_ptr(), value_cache.data_ptr()
-        return None if store(get_num_threads(), 2, slots.data_ptr(), *pairs) else NotImplemented
+        pairs = address(key), address(key_cache), address(value), address(value_cache)
+        return None if store(get_num_threads(), 2, address(slots), *pairs) else NotImplemented
 
     return run
 
@@ -60,7 +60,7 @@ def reshape_and_cache_siso(key: Tensor, cache: Tensor, slots: Tensor) -> Plan:
         return None
 
     def run(key: Tensor, cache: Tensor, slots: Tensor) -> Any:
-        stored = store(get_num_threads(), 1, slots.data_ptr(), key.data_ptr(), cache.data_ptr(), None, None)
+        stored = store(get_num_threads(), 1, address(slots), address(key), address(cache), None, None)
         return None if stored else NotImplemented
 
     return run
@@ -81,8 +81,8 @@ def _norm(x: Tensor, gamma: Tensor, epsilon: float, gamma_offset: float) -> Plan
         return None
 
     def run(x: Tensor, gamma: Tensor, *_: float) -> Any:
-        y, rstd, rows = new_rows(), new_rstd(), x.data_ptr()
-        addresses = rows, rows, gamma.data_ptr(), y.data_ptr(), rstd.data_ptr(), None
+        y, rstd, rows = new_rows(), new_rstd(), address(x)
+        addresses = rows, rows, address(gamma), y.data_ptr(), rstd.data_ptr(), None
         return (
             (y, rstd) if normalise(get_num_threads(), epsilon, gamma_offset, *addresses) else NotImplemented
         )
@@ -97,7 +97,7 @@ def add_rms_norm(x1: Tensor, x2: Tensor, gamma: Tensor, epsilon: float = 1e-6) -
 
     def run(x1: Tensor, x2: Tensor, gamma: Tensor, *_: float) -> Any:
         results = new_rows(), new_rstd(), new_rows()
-        addresses = map(Tensor.data_ptr, (x1, x2, gamma, *results))
+        addresses = address(x1), address(x2), address(gamma), *map(Tensor.data_ptr, results)
         return results if normalise(get_num_threads(), epsilon, -0.0, *addresses) else NotImplemented
 
     return run

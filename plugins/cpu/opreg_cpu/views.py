@@ -34,6 +34,12 @@ def native(name: str, *tensors: Tensor | None) -> Native | None:
     return partial(getattr(load(), name), (ctypes.c_int64 * len(numbers))(*numbers))
 
 
+def address(tensor: Tensor) -> int:
+    """Where an argument starts, or 0 if its storage was freed. `data_ptr` then gives a view's bare offset."""
+    start = tensor.data_ptr()
+    return start if start != tensor.storage_offset() * tensor.itemsize else 0
+
+
 def allocator(dtype: torch.dtype, *shape: int) -> Allocator:
     """Makes new results. This form has torch parse the fewest arguments, and ignores the default device."""
     return partial(torch.empty(0, dtype=dtype, device="cpu").new_empty, *shape)

@@ -70,6 +70,12 @@ def test_other_sources_or_flags_get_another_library(folder, tmp_path, monkeypatc
     assert compiling.fingerprint(compiling.command()) != first
 
 
+def test_fast_math_in_cc_is_undone(monkeypatch):
+    monkeypatch.setenv("CC", f"{os.environ.get('CC') or 'cc'} -ffast-math")
+    macros = subprocess.check_output([*compiling.command(), "-dM", "-E", "-xc", os.devnull], text=True)
+    assert "__FAST_MATH__" not in macros and "__FINITE_MATH_ONLY__ 0" in macros
+
+
 def test_processes_and_threads_that_start_together_share_one_build(folder):
     with ThreadPoolExecutor(6) as pool:
         processes = [pool.submit(run_python, REPORT) for _ in range(3)]

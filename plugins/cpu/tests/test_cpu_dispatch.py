@@ -3,11 +3,12 @@
 import pytest
 import torch
 from cpu_calls import KINDS, Draw, assert_near, kernel, threads
-from torch.utils._pytree import tree_leaves, tree_map_only
+from torch.utils._pytree import tree_flatten, tree_leaves, tree_map_only
 
 import opreg
 from opreg_core import ArgumentError
 from opreg_core.schema import explicit
+from opreg_core.targets import resolve
 from opreg_cpu import plugin
 
 atb, npu = torch.ops.atb, torch.ops.npu
@@ -88,6 +89,20 @@ def test_one_tensor_is_not_as_usual(kind, how):
 
     for seed in range(8):
         assert_same_fate(kind, seed, change)
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_view_of_a_freed_storage_never_reaches_native_code(kind):
+    """A plan that was made for a sound call must hand this one back."""
+    name, args, kwargs = kind(Draw(1))
+    leaves, spec = tree_flatten((args, kwargs))
+    plan = resolve(f"opreg_cpu.{plugin.PLANNERS[name]}", role="a planner")(*args, **kwargs)
+    for place, one in enumerate(leaves):
+        if isinstance(one, torch.Tensor) and one.is_floating_point() and one.dim() > 1:
+            freed = one.new_empty(one.untyped_storage().nbytes() + 1).as_strided(one.shape, one.stride(), 1)
+            freed.untyped_storage().resize_(0)
+            args, kwargs = spec.unflatten([*leaves[:place], freed, *leaves[place + 1 :]])
+            assert plan(*args, **kwargs) is NotImplemented
 
 
 def by_both_providers(program):

@@ -80,6 +80,12 @@ def test_an_extreme_score(dtype, place, score):
     assert_rounded_once(*attention(query, keys, draw.floats(40, 2, 5), 1.0))
 
 
+@pytest.mark.parametrize("dtype", FLOATS)
+def test_scores_that_are_all_minus_infinity_give_nan_as_softmax_does(dtype):
+    ones = torch.ones(20, 1, 1, dtype=dtype)
+    assert_rounded_once(*attention(ones[0], ones * -math.inf, ones, 1.0))
+
+
 @pytest.mark.parametrize("dtype", FLOATS[1:])
 def test_every_16_bit_value_is_read_and_every_tie_rounded_as_torch_does(dtype):
     every = torch.arange(-(2**15), 2**15, dtype=torch.int16).view(dtype)[None]

@@ -136,7 +136,7 @@ static void decode_task(const void *shared, int64_t number) {
         int64_t head = head_of(job, first + i / GROUP, i % GROUP);
         float sum = 0;
         for (int lane = i % GROUP; lane < LANES; lane += GROUP) sum += softmax[i / GROUP].sum[lane];
-        if (head >= 0) narrow(type, at(&job->out, row, head), width, sum == 0 ? 0 : 1 / sum, totals + i * total_pitch);
+        if (head >= 0) narrow(type, at(&job->out, row, head), width, length ? 1 / sum : 0, totals + i * total_pitch);
     }
 }
 
