@@ -38,7 +38,7 @@ def cache_write(peer: str, at_most: float | None) -> Figure:
 
 
 def decode_step() -> Figure:
-    example, source, _ = load()
+    example, source, _ = load(torch.float32)
     model = example.PagedLlama(source, compiled=True)
     with torch.inference_mode():
         inputs = torch.tensor([1]), torch.tensor([64], dtype=torch.int32), example.State(model, [64])
