@@ -26,9 +26,14 @@ def _vendor() -> str:
     return cpu_fact("vendor_id")
 
 
+@cache
+def _mkl_is_held_back() -> bool:
+    """MKL uses AVX-512 only on Intel's processors. Where both libraries have just AVX2, it is as good."""
+    return _vendor() != "GenuineIntel" and torch.backends.cpu.get_cpu_capability() == "AVX512"
+
+
 def _onednn_is_faster() -> bool:
-    """MKL uses its best kernels only on Intel's processors."""
-    return _vendor() != "GenuineIntel" and _torch.onednn_is_on()
+    return _mkl_is_held_back() and _torch.onednn_is_on()
 
 
 def needs_no_widening(dtype: torch.dtype) -> bool:

@@ -13,12 +13,12 @@ from support.processes import run_python
 MATMUL, QUANT = "catlass::basic_matmul", "catlass::quant_matmul"
 
 
-@pytest.mark.parametrize("vendor", ["GenuineIntel", "AuthenticAMD"])
+@pytest.mark.parametrize("onednn", [False, True])
 @pytest.mark.parametrize("dtype", FLOATS)
-def test_large_products_by_either_library_whole_and_in_panels(monkeypatch, vendor, dtype):
-    if vendor != "GenuineIntel" and not _torch.onednn_is_on():
+def test_large_products_by_either_library_whole_and_in_panels(monkeypatch, onednn, dtype):
+    if onednn and not _torch.onednn_is_on():
         pytest.skip("this torch has no oneDNN")
-    monkeypatch.setattr(large, "_vendor", lambda: vendor)
+    monkeypatch.setattr(large, "_mkl_is_held_back", lambda: onednn)
     draw = Draw(FLOATS.index(dtype))
     a, b = draw.floats(65, 50), draw.floats(50, 131)
     lefts = a, a.mT.contiguous().mT, a[:1].expand(65, 50)
@@ -32,7 +32,7 @@ def test_large_products_by_either_library_whole_and_in_panels(monkeypatch, vendo
 
 
 def test_a_large_result_is_not_in_the_kept_memory(monkeypatch):
-    monkeypatch.setattr(large, "_vendor", lambda: "GenuineIntel")
+    monkeypatch.setattr(large, "_mkl_is_held_back", lambda: False)
     a = torch.ones(130, 130, dtype=torch.float16)
     first, second = (kernel(MATMUL, "cpu")(one, one, torch.float32, *[False] * 4) for one in (a, 2 * a))
     assert first.eq(130).all() and second.eq(520).all()

@@ -43,14 +43,19 @@ static void dots_task(const void *shared, int64_t number) {
     int64_t count = out->size[0], depth = b->size[0], pitch = round_up(depth, LANES);
     int64_t start = number * job->columns_per_task, stop = MIN(start + job->columns_per_task, b->size[1]);
     _Alignas(64) float products[TILE * GROUP] = {0}, row[TILE] = {0};
-    const char *columns[2 * TILE];
+    const char *columns[2 * TILE], *ahead[TILE];
+    int groups = ceil_div(count, GROUP);
     for (int64_t first = start; first < stop; first += TILE) {
         int tile = MIN(TILE, stop - first);
         tile_rows(b->data, b->stride[1], first, b->size[1], 2 * TILE, columns);
-        for (int64_t i = 0; i < count; i++) {
-            if (i % GROUP == 0) dot_group(b->type, products, job->a + i * pitch, columns, columns + TILE, tile, 0, depth);
-            for (int t = 0; t < TILE; t++) row[t] = products[t * GROUP + i % GROUP];
-            narrow(out->type, at(out, i, first), tile, 1, row);
+        for (int group = 0; group < groups; group++) {
+            // Each group prefetches its share of the next tile, so that memory is never idle.
+            for (int t = 0; t < TILE; t++) ahead[t] = columns[t % groups == group ? TILE + t : t];
+            dot_group(b->type, products, job->a + group * GROUP * pitch, columns, ahead, tile, 0, depth);
+            for (int64_t i = group * GROUP; i < MIN(count, (group + 1) * GROUP); i++) {
+                for (int t = 0; t < TILE; t++) row[t] = products[t * GROUP + i % GROUP];
+                narrow(out->type, at(out, i, first), tile, 1, row);
+            }
         }
     }
 }

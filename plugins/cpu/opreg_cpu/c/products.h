@@ -20,10 +20,12 @@ INLINE vec dots(int type, int count, int columns, const float *floats, const cha
     UNROLLED for (int i = 0; i < count * columns; i++) total[i] = splat(0);
     for (; k + LANES <= depth; k += LANES) {
         int64_t byte = offset + k * bytes_of(type);
+        vec a[GROUP];
+        UNROLLED for (int i = 0; i < count; i++) a[i] = in_register(load(FLOAT32, floats + i * pitch + k));
         UNROLLED for (int j = 0; j < columns; j++) {
             vec b = load(type, rows[j] + byte);
             prefetch(ahead[j] + byte);
-            UNROLLED for (int i = 0; i < count; i++) total[j * count + i] += load(FLOAT32, floats + i * pitch + k) * b;
+            UNROLLED for (int i = 0; i < count; i++) total[j * count + i] += a[i] * b;
         }
     }
     vec result = sums(total, count * columns);

@@ -66,6 +66,14 @@ INLINE halves to_bfloat16(vec v) {
     return __builtin_convertvector((words)choose(v == v, (vec)nearest_even, splat(__builtin_nanf(""))) >> 16, halves);
 }
 
+// Left to itself, GCC reads a vector from memory again for each of its uses.
+INLINE vec in_register(vec v) {
+#ifdef X86
+    __asm__("" : "+v"(v));
+#endif
+    return v;
+}
+
 INLINE vec load(int type, const void *from) {
     vec v;
     halves h;
@@ -114,8 +122,11 @@ static __attribute__((noinline)) void narrow(int type, char *row, int64_t width,
     for (int64_t i = 0; i < width; i += LANES) put(type, row, i, width, load(FLOAT32, from + i) * factor);
 }
 
-#define EVEN(i) 2 * i
-#define ODD(i) 2 * i + 1
+// Shuffles within blocks of four lanes, and those of whole blocks, are each one quick instruction.
+#define EVEN_LANE(i) i / 4 * 4 + i % 2 * 2 + i % 4 / 2 * LANES
+#define ODD_LANE(i) EVEN_LANE(i) + 1
+#define EVEN_BLOCK(i) i / 4 * 8 + i % 4
+#define ODD_BLOCK(i) EVEN_BLOCK(i) + 4
 
 // Lane i gets the sum of vector i's lanes. `count` is a power of two, and the vectors are overwritten.
 INLINE vec sums(vec *v, int count) {
@@ -123,7 +134,8 @@ INLINE vec sums(vec *v, int count) {
         int left = MAX(count >> level, 1);
         UNROLLED for (int i = 0; i < (left + 1) / 2; i++) {
             vec a = v[2 * i], b = v[MIN(2 * i + 1, left - 1)];
-            v[i] = SHUFFLE(a, b, EVEN) + SHUFFLE(a, b, ODD);
+            v[i] = level < 2 ? SHUFFLE(a, b, EVEN_LANE) + SHUFFLE(a, b, ODD_LANE)
+                             : SHUFFLE(a, b, EVEN_BLOCK) + SHUFFLE(a, b, ODD_BLOCK);
         }
     }
     return v[0];
