@@ -45,15 +45,19 @@ INLINE void accumulate_run(int type, int count, int run, bool partial, float *to
                            int64_t start, int64_t width) {
     vec total[GROUP][RUN];
     int64_t pitch = round_up(width, LANES), byte = offset + start * bytes_of(type);
+    // The reads go down the rows, but the prefetches along two rows at a time: memory serves that order faster.
+    int64_t row_bytes = width * bytes_of(type), span = (partial ? width - start : run * LANES) * bytes_of(type);
+    int64_t pair = start * (TILE / 2) / width * 2, column = start * (TILE / 2) % width * bytes_of(type);
     UNROLLED for (int i = 0; i < count; i++)
         UNROLLED for (int v = 0; v < run; v++) total[i][v] = load(FLOAT32, totals + i * pitch + start + v * LANES);
     for (int t = 0; t < tile; t++) {
         UNROLLED for (int v = 0; v < run; v++) {
             int64_t step = v * LANES * bytes_of(type);
             vec b = partial ? load_few(type, rows[t] + byte, width - start) : load(type, rows[t] + byte + step);
-            if (step % 64 == 0) prefetch(ahead[t] + byte + step);
+            if (step % 64 == 0) prefetch(ahead[pair + t % 2] + offset + column + step);
             UNROLLED for (int i = 0; i < count; i++) total[i][v] += weights[t * GROUP + i] * b;
         }
+        if (t % 2 && (column += span) >= row_bytes) column -= row_bytes, pair += 2;
     }
     UNROLLED for (int i = 0; i < count; i++)
         UNROLLED for (int v = 0; v < run; v++) store(FLOAT32, totals + i * pitch + start + v * LANES, total[i][v]);
