@@ -130,6 +130,7 @@ def test_suspect_schemas(check):
     assert "returns a view" in found(check("(Tensor(a) x) -> Tensor(a)", samples=None), "warning")["schema"]
     unmarked = check("(Tensor x, Tensor out) -> Tensor", samples=None)
     assert "out is not declared as written" in found(unmarked, "warning")["schema"]
+    assert "schema" not in found(check("(Tensor d_out, Tensor out) -> Tensor", samples=None), "warning")
 
 
 @pytest.mark.parametrize(

@@ -15,6 +15,9 @@ from opreg_core.targets import Target, is_target
 from opreg_core.verification.trial import Subject
 from opreg_core.verification.verdicts import Fault, Suspicion
 
+# A backward op that takes one of these reads the forward's `out`.
+_GRADIENTS_OF_OUT = {"dout", "d_out", "grad", "grad_out", "grad_output"}
+
 
 def check_schema(subject: Subject) -> None:
     entry = subject.entry
@@ -29,9 +32,9 @@ def check_schema(subject: Subject) -> None:
                 f"a result is declared as {slot.type}, but is no written argument. torch.compile cannot "
                 "handle a custom op that returns a view: return a new tensor"
             )
-    for slot in entry.schema.arguments:
-        if slot.type.startswith("Tensor") and slot.name == "out" and slot.name not in entry.written:
-            raise Suspicion("the argument out is not declared as written. If it is, mark it as Tensor(a!)")
+    tensors = {slot.name for slot in entry.schema.arguments if slot.type.startswith("Tensor")}
+    if "out" in tensors and "out" not in entry.written and not tensors & _GRADIENTS_OF_OUT:
+        raise Suspicion("the argument out is not declared as written. If it is, mark it as Tensor(a!)")
 
 
 def check_targets(subject: Subject) -> None:
