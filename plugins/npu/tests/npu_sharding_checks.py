@@ -68,7 +68,10 @@ def norms(device):
     for rows in (S0, S1):
         compare(device, npu.npu_rms_norm, (x, rows), gamma, gives=rows)
     compare(device, npu.npu_rms_norm, (x, S0), ((5, 32), R), gives=S0)
-    compare(device, npu.npu_rms_norm, ((1, 5, 32), S0), gamma, gives=S0)
+    # On the CPU torch's rules for the kernel's parts decide, and from 2.14 they gather fewer rows than ranks.
+    is_gathered = device.type == "cpu" and torch.__version__ >= (2, 14)
+    lone_row = reducing(device, 0) if is_gathered else {"gives": S0}
+    compare(device, npu.npu_rms_norm, ((1, 5, 32), S0), gamma, **lone_row)
     for whole in (S2, Partial()):
         compare(device, npu.npu_rms_norm, (x, whole), ((32,), S0), **reducing(device, 4))
     compare(device, npu.npu_gemma_rms_norm, (x, S1), gamma, gives=S1, trained=False)

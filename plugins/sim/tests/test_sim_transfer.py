@@ -72,6 +72,8 @@ def traced(x):
     return x.to("cuda") + torch.ones(1, device="cuda") + number
 
 assert traced(torch.ones(1).cuda()).item() == 3
+# With triton installed, Dynamo asks this.
+assert not torch.utils._triton._device_supports_tma()
 
 import torch.distributed as dist
 from torch.distributed import checkpoint

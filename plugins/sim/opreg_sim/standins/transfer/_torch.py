@@ -31,6 +31,9 @@ def answer_for_cuda(device_type: Callable[[], str | None]) -> None:
     for name, answer, modules in (
         ("_get_available_device_type", device_type, ("_utils", "distributed.checkpoint.filesystem")),
         ("has_triton", lambda **kinds: False, ("utils._triton", "_dynamo.utils", "_inductor.compile_fx")),
+        # Where triton is installed, Dynamo asks these about every value. The second name is torch 2.14's.
+        ("_device_supports_tma", lambda: False, ("utils._triton",)),
+        ("_device_supports_tensor_descriptor", lambda: False, ("utils._triton",)),
         ("_host_emptyCache", lambda: None, ("_C",)),
     ):
         for module in modules:
