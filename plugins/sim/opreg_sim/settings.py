@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from fractions import Fraction
+from itertools import takewhile
 from typing import NamedTuple
 
 from opreg_ascend.chips import SERIES, parse_chip
@@ -11,6 +12,7 @@ from opreg_sim.errors import SimulatorError
 
 MAX_DEVICES = 32
 VISIBLE_DEVICES = "ASCEND_RT_VISIBLE_DEVICES"
+_IDS = re.compile(r"[0-9]+(,[0-9]+)*")
 _SIZE = re.compile(r"(\d+\.?\d*|\.\d+)\s*(?:([kmgt])i?)?(b|bytes)?", re.IGNORECASE | re.ASCII)
 
 
@@ -50,15 +52,13 @@ def device_total(number: object) -> int:
 
 
 def visible_count(total: int | None, mask: str | None) -> int:
-    """How many of `total` devices a mask such as "2,3" shows. It ends at the first id that is not there."""
+    """How many of `total` devices a mask such as "2,3" shows, as torch_npu reads it."""
     if mask is None:
         return total or 1
-    ids: set[int] = set()
-    for word in map(str.strip, mask.split(",")):
-        if not word.isdecimal() or int(word) in ids or int(word) >= (total or MAX_DEVICES):
-            break
-        ids.add(int(word))
-    return len(ids)
+    listed = _IDS.match(mask)
+    ids = [int(word) for word in listed[0].split(",")] if listed else []
+    present = list(takewhile(lambda number: number < (total or MAX_DEVICES), ids))
+    return len(present) if present == sorted(set(present)) else 0
 
 
 def chip_name(text: str) -> str:

@@ -13,6 +13,7 @@ from torch import nn
 from torch.distributed import _functional_collectives as functional
 
 from opreg_ascend.groups import group_named
+from opreg_core import ArgumentError
 from opreg_sim import LimitError
 
 RANK = int(os.environ["RANK"])
@@ -45,6 +46,9 @@ def collectives():
         check(x, rows[0][own] + rows[1][own])
     dist.all_reduce((x := mine())[::2], dist.ReduceOp.AVG)
     check(x, [5, rows[RANK][1], 7, rows[RANK][3]])
+    with pytest.raises(ArgumentError, match="must hold floats"):
+        dist.all_reduce(x := mine(torch.int64), dist.ReduceOp.AVG)
+    check(x, rows[RANK])
     dist.all_reduce(x := torch.tensor([True, RANK == 0, False]).npu())
     check(x.view(torch.uint8), [1, 1, 0])
     dist.all_reduce(x := mine(), dist._make_nccl_premul_sum(0.5))

@@ -34,10 +34,13 @@ def resolve(device: torch.device) -> torch.device:
     if index < (visible := count()):
         return DEVICES[index]
     has = {0: "no device", 1: "npu:0 only"}.get(visible, f"npu:0 to npu:{visible - 1}")
-    mask = os.environ.get(VISIBLE_DEVICES)
+    if (mask := os.environ.get(VISIBLE_DEVICES)) is not None:
+        has += (
+            f" with {VISIBLE_DEVICES}={mask!r}. As on the chip, its ids must exist and ascend, "
+            "with only commas between them"
+        )
     raise NotSimulatedError(
-        f"{not_simulated(f'The device npu:{index}')}, which has {has}"
-        f"{'' if mask is None else f' with {VISIBLE_DEVICES}={mask!r}'}. "
+        f"{not_simulated(f'The device npu:{index}')}, which has {has}. "
         "Ask for more with `opreg simulate --devices N` or opreg_sim.enable(devices=N)."
     )
 

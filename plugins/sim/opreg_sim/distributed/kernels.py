@@ -46,7 +46,7 @@ def _communicate(collective: Collective, /, *args: Any) -> Any:
         if collective.reduces:
             kind = args[place + 1].op()
             for tensor in tree_leaves(args[0]):
-                reductions.check_limits(collective.op.name(), kind, tensor.dtype)
+                reductions.check(collective.op.name(), kind, tensor.dtype)
             factor = reductions.factor_of(kind)
             factor = factor.item() if isinstance(factor, Tensor) else factor
         intercept = observer.intercept

@@ -10,6 +10,7 @@ from typing import Any
 import torch
 from torch.distributed import ProcessGroup, ReduceOp
 
+from opreg_core import ArgumentError
 from opreg_sim.errors import NotSimulatedError, not_simulated
 from opreg_sim.rules.verdicts import refuse
 from opreg_sim.state import settings
@@ -28,7 +29,10 @@ class _Noted(threading.local):
 _noted = _Noted()
 
 
-def check_limits(name: str, kind: int, dtype: torch.dtype) -> None:
+def check(name: str, kind: int, dtype: torch.dtype) -> None:
+    if kind == int(_KINDS.AVG) and dtype in _INTEGERS:
+        # gloo would fail only after it has written the sum.
+        raise ArgumentError("the tensor", "hold floats for ReduceOp.AVG", str(dtype), name)
     chip, enforced, *_ = settings()
     if not enforced:
         return

@@ -85,7 +85,20 @@ def test_a_stream_selects_its_device():
     assert (torch.npu.current_device(), torch.npu.current_stream(1)) == (0, torch.npu.default_stream(1))
 
 
-@pytest.mark.parametrize(("mask", "count"), [("1", 1), (" 0, 1,", 2), ("0,5,1", 1), ("0,0", 1), ("", 0)])
+@pytest.mark.parametrize(
+    ("mask", "count"),
+    [
+        ("1", 1),
+        ("0,1,", 2),
+        ("0, 1", 1),
+        ("0,,1", 1),
+        (" 0", 0),
+        ("0,5,1", 1),
+        ("0,0", 0),
+        ("1,0", 0),
+        ("", 0),
+    ],
+)
 def test_visible_devices(monkeypatch, mask, count):
     monkeypatch.setenv("ASCEND_RT_VISIBLE_DEVICES", mask)
     assert (torch.npu.device_count(), torch.npu.is_available()) == (count, count > 0)
