@@ -11,7 +11,7 @@ from harness import Call, Figure
 
 import opreg_sim
 
-ROUNDS, CALLS = 61, 40
+ROUNDS, CALLS = 201, 40
 
 
 def cpu_seconds(call: Call, *, limits: bool) -> float:
