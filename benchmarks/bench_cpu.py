@@ -14,7 +14,7 @@ from typing import Any
 
 import torch
 from bench_attention import DTYPES, decode_inputs, decode_step
-from bench_generate import against_transformers, load
+from bench_generate import NEW_TOKENS, against_transformers, load
 from harness import Call, Figure, Row, Unmeasured, seconds_per_call, time_ratio
 from peers import as_given_and_widened, float32_products, folded_decode, int_mm_is_a_peer
 from torch import Tensor
@@ -86,6 +86,13 @@ def model_step(dtype: torch.dtype, at_most: float) -> Iterator[Row]:
     yield scaling(name, step)
 
 
+def generation() -> Iterator[Row]:
+    yield against_transformers("Tokens per second, one prompt, float32, native / transformers", 2.5)
+    example, source, prompt = load(torch.float32)
+    ours = partial(example.generate, example.PagedLlama(source), [prompt], NEW_TOKENS)
+    yield scaling(f"Generating {NEW_TOKENS} tokens, float32", ours, rounds=3)
+
+
 def int8() -> Iterator[Row]:
     name = f"quant_matmul, {SIZE}³, int8"
     if not int_mm_is_a_peer():
@@ -121,6 +128,6 @@ def measure() -> Iterator[Row]:
         yield from decode(dtype)
     yield from model_step(torch.float32, 1.7)
     yield from model_step(torch.bfloat16, 2.2)
-    yield against_transformers("Tokens per second, one prompt, float32, native / transformers", 2.5)
+    yield from generation()
     yield from int8()
     yield from float16()
