@@ -25,6 +25,8 @@ from opreg_core.dtypes import dtype_name
 
 COLD_BYTES = 256 << 20
 SIZE, CONTEXT = 1024, 32
+# A round holds one step, so a steady median needs many.
+STEP_ROUNDS = 101
 
 
 def copies(*operands: Tensor) -> list[list[Tensor]]:
@@ -82,8 +84,9 @@ def model_step(dtype: torch.dtype, at_most: float) -> Iterator[Row]:
         f"Decode step of SmolLM2, {dtype_name(dtype)}",
         sum(weight.nbytes for weight in source.parameters()),
     )
-    yield time_ratio(f"{name} / one read of the weights", step, *one_read(weights), at_most=at_most)
-    yield scaling(name, step)
+    reads = one_read(weights)
+    yield time_ratio(f"{name} / one read of the weights", step, *reads, at_most=at_most, rounds=STEP_ROUNDS)
+    yield scaling(name, step, STEP_ROUNDS)
 
 
 def generation() -> Iterator[Row]:

@@ -36,4 +36,4 @@ def measure() -> Iterator[Figure]:
     logging.disable_progress_bar()
     ours, peer = training_step(tokens.to("npu")), training_step(tokens)
     name = "Training step of SmolLM2-135M / the CPU"
-    yield time_ratio(name, ours, peer, at_most=1.25, rounds=3, agree_within=1e-4)
+    yield time_ratio(name, ours, peer, at_most=1.25, rounds=11, agree_within=1e-4)
