@@ -2,7 +2,7 @@ import pytest
 import torch
 
 from opreg_core.maths import matmul
-from opreg_core.maths.matmul import int8_matmul, widened_matmul
+from opreg_core.maths.matmul import int8_matmul, matmul_into, widened_matmul
 
 FLOATS = [torch.float16, torch.bfloat16, torch.float32]
 
@@ -47,6 +47,19 @@ def test_every_route_rounds_once(monkeypatch, native, dtype, batch, m, k, n):
                 assert got.dtype == out
                 assert got.is_contiguous()
                 torch.testing.assert_close(got.double(), exact, rtol=torch.finfo(out).eps / 2, atol=1e-4)
+
+
+@pytest.mark.parametrize("dtype", FLOATS)
+@pytest.mark.parametrize(("m", "n"), [(1, 40), (40, 1), (1, 1)])
+def test_a_row_or_column_with_gaps_is_read_by_its_stride(monkeypatch, dtype, m, n):
+    monkeypatch.setattr(matmul, "cpu_multiplies", lambda dtype: True)
+    a, b = (torch.randint(-1, 2, (5000, width + 4)).to(dtype)[:, :width] for width in (m, n))
+    exact = (a.T.double() @ b.double()).to(dtype)
+    out = torch.empty_like(exact)
+    matmul_into(a.T, b, out)
+    assert torch.equal(out, exact)
+    assert torch.equal(widened_matmul(a.T, b, dtype), exact)
+    assert torch.equal(widened_matmul(a.T[None], b, dtype)[0], exact)
 
 
 @pytest.mark.parametrize("k", [0, 1, 1024, 1025, 5000, 2**17 - 1, 2**17, 2**17 + 1])

@@ -25,7 +25,7 @@ def widened_matmul(a: Tensor, b: Tensor, dtype: torch.dtype = torch.float32) -> 
     The operands have at least two dimensions, and any dtypes that convert to float32.
     """
     if _multiplies_as_is(a, b, dtype):
-        return torch.matmul(a, b).contiguous()
+        return torch.matmul(_dense_if_vector(a), _dense_if_vector(b)).contiguous()
     if b.dim() == 2 == a.dim() and b.is_cpu and b.dtype is not torch.float32 and b.numel() > _CHUNK:
         return _matmul_by_chunks(a.float(), b).to(dtype)
     return torch.matmul(a.float(), b.float()).contiguous().to(dtype)
@@ -34,7 +34,7 @@ def widened_matmul(a: Tensor, b: Tensor, dtype: torch.dtype = torch.float32) -> 
 def matmul_into(a: Tensor, b: Tensor, out: Tensor) -> None:
     """`widened_matmul` of some rows and their expert's weight, into a contiguous `out`."""
     if _multiplies_as_is(a, b, out.dtype):
-        torch.mm(a, b, out=out)
+        torch.mm(_dense_if_vector(a), _dense_if_vector(b), out=out)
     else:
         out.copy_(widened_matmul(a, b, out.dtype))
 
@@ -60,6 +60,11 @@ def _multiplies_as_is(a: Tensor, b: Tensor, dtype: torch.dtype) -> bool:
     if not (a.dtype is dtype is b.dtype):
         return False
     return dtype is torch.float32 or (dtype in _HALVES and (not a.is_cpu or cpu_multiplies(dtype)))
+
+
+def _dense_if_vector(matrix: Tensor) -> Tensor:
+    """torch 2.7's bfloat16 product by oneDNN ignores the gaps in a single row or column, with no error."""
+    return matrix.contiguous() if matrix.dtype in _HALVES and 1 in matrix.shape[-2:] else matrix
 
 
 def _matmul_by_chunks(a: Tensor, b: Tensor) -> Tensor:
