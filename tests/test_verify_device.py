@@ -99,12 +99,30 @@ def test_limits_absent_ops_host_arguments_and_a_wrong_device_kernel(tmp_path):
 @pytest.mark.exhaustive
 def test_every_op_passes_on_each_chip_that_has_it():
     passed, names = set(), set()
+    excuses = ("came with torch", "it declares no samples")
     for chip in ("Ascend910B4", "Ascend950PR_9599", "Ascend310P3"):
         report = verify_on(chip)
         assert report["ok"], [op for op in report["ops"] if op["status"] == "failed"]
         passed |= {op["op"] for op in report["ops"] if op["status"] == "passed"}
-        names |= {op["op"] for op in report["ops"] if "came with torch" not in op["reason"]}
+        names |= {op["op"] for op in report["ops"] if not any(one in op["reason"] for one in excuses)}
     assert passed == names
+
+
+def test_what_only_the_checks_or_the_backward_would_break_is_skipped():
+    options = ["--check", "opcheck,backward,compile,export", "--backend", "aot_eager", "--backend", "opreg"]
+    cache, gating = (
+        verify_on("Ascend910B4", name, *options, "--thorough")["ops"][0]
+        for name in ("atb::_npu_reshape_and_cache", "npu::npu_moe_gating_top_k")
+    )
+    assert (cache["status"], gating["status"]) == ("passed", "passed"), (cache, gating)
+    copying = {("opcheck", "faketensor", "NZ"), ("compile", "aot_eager", "NZ"), ("export", None, "NZ")}
+    assert copying <= set(with_status(cache, "skipped"))
+    assert {("meta", "sim", "NZ"), ("compile", "opreg", "NZ")} <= set(with_status(cache, "passed"))
+
+    backward = {one["sample"]: one for one in gating["checks"] if one["check"] == "backward"}
+    assert (backward["sigmoid"]["status"], backward["softmax"]["status"]) == ("passed", "skipped")
+    assert "for npu::npu_moe_gating_top_k_backward: norm_type must be 1" in backward["softmax"]["detail"]
+    assert ("opcheck", "aot_dispatch_dynamic", "softmax") in with_status(gating, "passed")
 
 
 def test_tiled_samples_reach_the_device_with_their_tag():

@@ -82,6 +82,18 @@ class DirtyMemory(TorchDispatchMode):
         return result
 
 
+class Watching(TorchDispatchMode):
+    """Shows `see` each overload's name and arguments before the call."""
+
+    def __init__(self, see: Callable[[str, Sequence[Any], Mapping[str, Any]], None]) -> None:
+        super().__init__()  # type: ignore[no-untyped-call]
+        self._see = see
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        self._see(func.name(), args, kwargs or {})
+        return func(*args, **(kwargs or {}))
+
+
 def dispatcher_arguments(op: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> tuple[Any, Any]:
     """A call's arguments in the form that a kernel gets them."""
     given = dict(zip((slot.name for slot in op._schema.arguments), args, strict=False)) | dict(kwargs)

@@ -28,6 +28,7 @@ _SINGLES = 6
 
 
 def check_backward(trial: Trial) -> None:
+    require_backward_within_limits(trial)
     gradients = _Gradients(trial)
     if not trial.sample.exact_backward:
         raise Skip("the sample says that the backward is not the exact derivative")
@@ -40,6 +41,20 @@ def check_backward(trial: Trial) -> None:
             f"autograd cannot follow the kernel, and finite differences are too rough to judge the gradient "
             f"of {unsettled[0]}. Add a float32 sample away from jumps"
         )
+
+
+def require_backward_within_limits(trial: Trial) -> None:
+    """A chip may take a call, and not the calls that its backward makes."""
+    if not trial.subject.chip:
+        return
+    try:
+        with _torch.Watching(trial.subject.require_within_limits):
+            _Gradients(trial)
+    except Skip:
+        raise
+    except Exception:
+        # The check itself meets any other error again, unwatched.
+        return
 
 
 def gradient_inputs(call: Call) -> list[Argument]:

@@ -16,8 +16,8 @@ from opreg_core.errors import OpregError, did_you_mean
 from opreg_core.verification import _torch
 from opreg_core.verification.calls import Call
 from opreg_core.verification.compare import require_same
-from opreg_core.verification.devices import seeded
-from opreg_core.verification.gradient_checks import gradient_inputs
+from opreg_core.verification.devices import CPU, seeded
+from opreg_core.verification.gradient_checks import gradient_inputs, require_backward_within_limits
 from opreg_core.verification.trial import Trial
 from opreg_core.verification.verdicts import Skip
 
@@ -48,6 +48,8 @@ def check_opcheck(trial: Trial, part: str, *, trace_backward: bool) -> None:
     call = trial.fresh()
     if part == AUTOGRAD or (part == AOT and trace_backward and _opcheck_can_differentiate(trial)):
         try:
+            if part == AOT:
+                require_backward_within_limits(trial)
             _ask_for_gradients(call)
         except Skip:
             if part == AUTOGRAD:
@@ -76,6 +78,8 @@ def opcheck_obstacle(trial: Trial, part: str) -> str | None:
         return "the schema omits a write that the op declares"
     if part == SCHEMA and any(op.returns):
         return "the schema omits that the op returns its argument"
+    if trial.device != CPU and trial.sample.formats:
+        return "opcheck's copies of the arguments lose their formats"
     if dtype := _refused(torch.clone, arguments):
         return f"opcheck cannot copy {dtype}"
     if part == SCHEMA and (dtype := _refused(lambda one: torch.allclose(one, one), arguments)):
@@ -88,6 +92,8 @@ def opcheck_obstacle(trial: Trial, part: str) -> str | None:
 
 
 def check_compiled(trial: Trial, backend: str, *, dynamic: bool) -> None:
+    if backend == "aot_eager":
+        _require_formats_to_survive(trial, backend)
     op = trial.op
 
     def call_op(*args: Any, **kwargs: Any) -> Any:
@@ -106,6 +112,12 @@ def check_exported(trial: Trial) -> None:
     def inputs(call: Call) -> tuple[Tensor, ...]:
         return tuple({id(argument.tensor): argument.tensor for argument in call.tensors}.values())
 
+    def require_as_eager(program: torch.export.ExportedProgram) -> None:
+        call = trial.fresh()
+        with seeded(trial.device):
+            call.returned = program.module()(*inputs(call))
+        _require_as_eager(trial, call)
+
     example = trial.fresh()
     places = {id(tensor): place for place, tensor in enumerate(inputs(example))}
 
@@ -116,15 +128,21 @@ def check_exported(trial: Trial) -> None:
             return trial.op(*args, **kwargs)
 
     program = torch.export.export(Caller(), inputs(example), strict=False)
+    require_as_eager(program)
+    _require_formats_to_survive(trial, "run_decompositions()")
     with warnings.catch_warnings():
         # torch trips over its own deprecations here.
         warnings.simplefilter("ignore", FutureWarning)
         decomposed = program.run_decompositions()
-    for stage in (program, decomposed):
-        call = trial.fresh()
-        with seeded(trial.device):
-            call.returned = stage.module()(*inputs(call))
-        _require_as_eager(trial, call)
+    require_as_eager(decomposed)
+
+
+def _require_formats_to_survive(trial: Trial, tracer: str) -> None:
+    """A functional graph writes into a copy of each written argument."""
+    if trial.device != CPU and trial.sample.formats:
+        for argument in trial.fresh().tensors:
+            if argument.formatted and argument.name in trial.entry.written:
+                raise Skip(f"{tracer} copies {argument.label}, which then loses its format")
 
 
 def _ask_for_gradients(call: Call) -> None:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext, suppress
 from functools import cached_property
 from typing import Any
@@ -39,8 +39,7 @@ class Subject:
         self.binder.open(namespace_of(entry.name))
         self.entry = registry.catalogue.entries[entry.name]
         self.vendor = registry.catalogue.vendors.get(namespace_of(entry.name))
-        # Limits are those of the vendor's hardware, so they say nothing about another maker's chip.
-        self.chip = chip_name(device) if self.vendor is None or self.vendor.device == device.type else None
+        self.chip = self._chip_for(entry.name)
 
     @property
     def op(self) -> Any:
@@ -71,6 +70,21 @@ class Subject:
         found = candidates(self.entry, self.vendor)
         return sorted({one.provider for one in found if one.device in (None, self.device.type)})
 
+    def require_within_limits(self, name: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> None:
+        """Skip a call of this overload, or of one that it leads to, which its vendor's chip does not take."""
+        entry = self.registry.catalogue.entries.get(name)
+        if entry is None or not entry.op.limits or not (chip := self._chip_for(name)):
+            return
+        if broken := broken_limits(entry, chip, self.binder.all_arguments(entry, args, kwargs)):
+            texts = (limit.text + " (inferred)" * limit.inferred for limit in broken)
+            whose = "" if name == self.entry.name else f" for {name}"
+            raise Skip(f"beyond a limit of {chip}{whose}: {'; '.join(texts)}")
+
+    def _chip_for(self, name: str) -> str | None:
+        """Limits are those of the vendor's hardware, so they say nothing about another maker's chip."""
+        vendor = self.registry.catalogue.vendors.get(namespace_of(name))
+        return chip_name(self.device) if vendor is None or vendor.device == self.device.type else None
+
     def samples(self) -> dict[str, Sample]:
         """The samples under labels that differ: their names, or else their numbers."""
         if self.entry.op.samples is None:
@@ -94,13 +108,9 @@ class Trial:
         return prepare(self.entry, self.sample, device or self.device)
 
     def require_within_limits(self) -> None:
-        chip = self.subject.chip
-        if chip and self.entry.op.limits:
+        if self.subject.chip and self.entry.op.limits:
             call = self.fresh()
-            arguments = self.subject.binder.all_arguments(self.entry, call.args, call.kwargs)
-            if broken := broken_limits(self.entry, chip, arguments):
-                texts = (limit.text + " (inferred)" * limit.inferred for limit in broken)
-                raise Skip(f"beyond a limit of {chip}: {'; '.join(texts)}")
+            self.subject.require_within_limits(self.entry.name, call.args, call.kwargs)
 
     def candidate(self, provider: str | None, device: torch.device | None = None) -> Candidate:
         """The kernel that runs this sample when `provider` is asked for, or when none is."""
