@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 import warnings
 from collections.abc import Callable
+from contextlib import suppress
 from types import FunctionType
 from typing import Any
 
@@ -46,14 +47,13 @@ def check_opcheck(trial: Trial, part: str, *, trace_backward: bool) -> None:
     if obstacle := opcheck_obstacle(trial, part):
         raise Skip(f"{obstacle}; the {STAND_INS[part]} check stands in")
     call = trial.fresh()
-    if part == AUTOGRAD or (part == AOT and trace_backward and _opcheck_can_differentiate(trial)):
-        try:
-            if part == AOT:
-                require_backward_within_limits(trial)
+    if part == AUTOGRAD:
+        _ask_for_gradients(call)
+    elif part == AOT and trace_backward and _opcheck_can_differentiate(trial):
+        # Without gradients, the forward is still traced.
+        with suppress(Skip):
+            require_backward_within_limits(trial)
             _ask_for_gradients(call)
-        except Skip:
-            if part == AUTOGRAD:
-                raise
     rtol, atol = trial.sample.rtol, trial.sample.atol
     tolerances: dict[str, Any] = {"rtol": rtol, "atol": atol} if rtol and atol else {}
     with seeded(trial.device):
@@ -139,8 +139,8 @@ def check_exported(trial: Trial) -> None:
 
 def _require_formats_to_survive(trial: Trial, tracer: str) -> None:
     """A functional graph writes into a copy of each written argument."""
-    if trial.device != CPU and trial.sample.formats:
-        for argument in trial.fresh().tensors:
+    if trial.device != CPU:
+        for argument in trial.outcome(trial.active).tensors:
             if argument.formatted and argument.name in trial.entry.written:
                 raise Skip(f"{tracer} copies {argument.label}, which then loses its format")
 
