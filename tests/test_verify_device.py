@@ -13,6 +13,16 @@ from support.processes import run, run_python
 
 pytestmark = pytest.mark.skipif(torch.__version__ < (2, 13), reason="the simulator needs torch 2.13")
 
+# Five communicate, and AdamW always raises without `out`.
+WITHOUT_SAMPLES = {
+    "npu::npu_all_gather_base_mm",
+    "npu::npu_apply_adam_w",
+    "npu::npu_mm_all_reduce_base",
+    "npu::npu_mm_reduce_scatter_base",
+    "npu::npu_moe_distribute_combine_v2",
+    "npu::npu_moe_distribute_dispatch_v2",
+}
+
 PLUGIN = """
     from opreg_core import Kernel, Limit, Meta, Op, Sample, hookimpl
 
@@ -99,13 +109,12 @@ def test_limits_absent_ops_host_arguments_and_a_wrong_device_kernel(tmp_path):
 @pytest.mark.exhaustive
 def test_every_op_passes_on_each_chip_that_has_it():
     passed, names = set(), set()
-    excuses = ("came with torch", "it declares no samples")
     for chip in ("Ascend910B4", "Ascend950PR_9599", "Ascend310P3"):
         report = verify_on(chip)
         assert report["ok"], [op for op in report["ops"] if op["status"] == "failed"]
         passed |= {op["op"] for op in report["ops"] if op["status"] == "passed"}
-        names |= {op["op"] for op in report["ops"] if not any(one in op["reason"] for one in excuses)}
-    assert passed == names
+        names |= {op["op"] for op in report["ops"] if "came with torch" not in op["reason"]}
+    assert names - passed == WITHOUT_SAMPLES
 
 
 def test_what_only_the_checks_or_the_backward_would_break_is_skipped():
